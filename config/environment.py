@@ -1,0 +1,74 @@
+"""Reads the environment, and names the variable when its value is wrong."""
+
+import ipaddress
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from config.home import IN_CHECKOUT, PROJECT
+
+T = TypeVar("T")
+
+env = environ.Env()
+for folder in (Path.cwd(), *([PROJECT] if IN_CHECKOUT else [])):
+    if (folder / ".env").is_file():
+        env.read_env(folder / ".env", encoding="utf-8-sig")
+
+
+def text(name: str, default: str = "") -> str:
+    return str(env.ENVIRON.get(name, "")).strip() or default
+
+
+def read(name: str, default: str, parse: Callable[[str], T], expected: str) -> T:
+    try:
+        return parse(text(name, default))
+    except (ValueError, KeyError, OSError, ImproperlyConfigured) as error:
+        # The value is left out of the message: it may hold a password.
+        raise ImproperlyConfigured(f"{name} must be {expected}.") from error
+
+
+def positive(value: str) -> int:
+    if int(value) < 1:
+        raise ValueError(value)
+    return int(value)
+
+
+def zone_name(value: str) -> str:
+    return ZoneInfo(value).key
+
+
+def networks(value: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    return [ipaddress.ip_network(part.strip(), strict=False) for part in value.split(",") if part.strip()]
+
+
+def public_url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(value)
+    return value.rstrip("/")
+
+
+def database(url: str) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore"):
+        config: dict[str, Any] = env.db_url_config(url)
+    options = config.setdefault("OPTIONS", {})
+    if "sqlite" in config.get("ENGINE", ""):
+        config["ENGINE"] = "storage.sqlite"
+        options.update(timeout=30, init_command="PRAGMA synchronous=FULL")
+    elif "postgresql" in config.get("ENGINE", ""):
+        options.setdefault("connect_timeout", 5)
+        # A process frozen inside a transaction must not keep its locks for ever.
+        options.setdefault("options", "-c idle_in_transaction_session_timeout=30000")
+    else:
+        raise ValueError(url)
+    return {**config, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+
+
+def mail(url: str) -> dict[str, Any]:
+    return dict(env.email_url_config(url)) if url else {}

@@ -1,0 +1,143 @@
+"""Django settings. Everything a user may change comes from the environment: see docs/reference.md."""
+
+import base64
+import secrets
+from urllib.parse import urlsplit
+
+from django.utils.translation import gettext_lazy as _
+
+from config import environment as env
+from config import home
+
+SLUICE_HOME = home.prepare(env.text("SLUICE_HOME"))
+SLUICE_URL = env.read("SLUICE_URL", "http://127.0.0.1:8000", env.public_url, "an http or https address")
+SLUICE_MAX_RUNS = env.read("SLUICE_MAX_RUNS", "5", env.positive, "a whole number above zero")
+SLUICE_LEASE_SECONDS = env.read("SLUICE_LEASE_SECONDS", "40", env.positive, "a whole number above zero")
+SLUICE_ALLOWED_NETWORKS = env.read(
+    "SLUICE_ALLOWED_NETWORKS", "", env.networks, "a list of ranges, such as 127.0.0.0/8,10.1.0.0/16"
+)
+SECRET_KEY = env.text("SECRET_KEY") or home.stored_key(
+    SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50)
+)
+SLUICE_ENCRYPTION_KEYS = (
+    env.text("SLUICE_ENCRYPTION_KEYS")
+    or home.stored_key(
+        SLUICE_HOME / "encryption.key", lambda: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
+    )
+).split(",")
+
+DEBUG = False
+_public = urlsplit(SLUICE_URL)
+ALLOWED_HOSTS = [_public.hostname, "127.0.0.1", "localhost", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+
+INSTALLED_APPS = [
+    "config",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django.forms",
+    "django_q",
+    "processors",
+    "funnels",
+    "reliability",
+    "scheduling",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "config.urls"
+WSGI_APPLICATION = "config.wsgi.application"
+FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # An installed copy carries these inside the config app.
+        "DIRS": [home.PROJECT / "templates"] if home.IN_CHECKOUT else [],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 1024 * 1024
+
+DATABASES = {
+    "default": env.read(
+        "DATABASE_URL",
+        f"sqlite:///{SLUICE_HOME / 'sluice.sqlite3'}",
+        env.database,
+        "a sqlite:// or postgres:// address",
+    )
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+LANGUAGE_CODE = "en"
+LANGUAGES = [("en", _("English"))]
+TIME_ZONE = env.read("SLUICE_TIME_ZONE", "Europe/Moscow", env.zone_name, "a zone, such as Europe/Berlin")
+USE_TZ = True
+
+STATIC_URL = "/static/"
+# Served straight from the packages, so that there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+
+_mail = env.read("EMAIL_URL", "", env.mail, "an address such as smtp+tls://user:password@host:587")
+SLUICE_MAIL_IS_SAVED = not _mail
+EMAIL_BACKEND = "django.core.mail.backends.filebased.EmailBackend"
+EMAIL_FILE_PATH = SLUICE_HOME / "mail"
+EMAIL_TIMEOUT = 30
+globals().update({name: value for name, value in _mail.items() if value is not None})
+DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "sluice@localhost")
+
+Q_CLUSTER = {
+    "name": "sluice",
+    "orm": "default",
+    # One more than the run limit, so that the tick always finds a worker.
+    "workers": SLUICE_MAX_RUNS + 1,
+    # A task starts runs for a minute, and a run lasts four. A task's lock is never renewed,
+    # so `retry` has to outlast it twice over.
+    "timeout": 420,
+    "retry": 900,
+    "queue_limit": 1,
+    "bulk": 1,
+    "poll": 0.05,
+    "save_limit": -1,
+    "ack_failures": True,
+    "catch_up": False,
+    "recycle": 100_000,
+    "log_level": "WARNING",
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {
+        # Django's warning about a 4xx reply holds the path, and a webhook's path is its token.
+        "django.request": {"level": "ERROR"},
+        "waitress.queue": {"level": "ERROR"},
+        "urllib3": {"level": "ERROR"},
+    },
+}

@@ -1,0 +1,217 @@
+"""What a kind is. A kind turns data into outcomes, and never touches packets, runs or transactions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from typing import Any, ClassVar, Literal
+
+from django.utils import timezone
+
+from processors.failures import Failure
+from processors.forms import SettingsForm
+from processors.paths import Data
+from processors.templates import Escape, fill, template
+
+
+@dataclass(slots=True)
+class Item:
+    """One record as it reaches a step. Do not change `data`: return new data in the outcome."""
+
+    data: Data
+    meta: Data
+    # Sorts the revisions of one key, oldest first.
+    rank: str = ""
+
+    @property
+    def key(self) -> str:
+        return str(self.meta["key"])
+
+    def text(self, source: str, escape: Escape | None = None) -> str:
+        return template(source).text(self.data, self.meta, escape)
+
+    def fill(self, shape: Any) -> Any:
+        return fill(shape, self.data, self.meta)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a step made of one item. `data` of None passes the item on unchanged."""
+
+    data: Data | None = None
+    branch: Literal["next", "yes", "no"] = "next"
+    # The record stops here, on purpose.
+    filtered: bool = False
+    # Each part goes on as a packet of its own.
+    parts: list[Data] | None = None
+    # One line for the record's trace.
+    note: str = ""
+    tokens: int = 0
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What the receiver said. It is stored with the idempotency key, so keep it small."""
+
+    remote_id: str = ""
+    reply: Any = None
+
+
+@dataclass(slots=True)
+class Arrival:
+    """One thing read from a source. With a `problem` it is stored, and queued as invalid."""
+
+    data: Data
+    # The source's own key for it; a `key` template takes precedence.
+    key: str = ""
+    meta: Data = field(default_factory=dict)
+    problem: str = ""
+
+
+@dataclass(slots=True)
+class Page:
+    """Arrivals, and the position to go on from. Both are stored in one transaction."""
+
+    arrivals: list[Arrival]
+    position: Data
+    # Names the larger thing that this page is cut from, such as one file.
+    unit: str = ""
+    # Shown in the run log. A `problem` also marks the run, and fails it if nothing else was read.
+    warning: str = ""
+    problem: str = ""
+    tokens: int = 0
+
+
+@dataclass
+class Context:
+    # The connection's client: a processors.services.base.Service.
+    service: Any = None
+    zone: tzinfo = UTC
+    # The slot of a scheduled pass, else when the pass was started.
+    moment: datetime = field(default_factory=timezone.now)
+    funnel_id: int = 0
+    processor_id: int = 0
+
+
+class Kind:
+    name: ClassVar[str]
+    title: ClassVar[Any]
+    help: ClassVar[Any]
+    form: ClassVar[type[SettingsForm]] = SettingsForm
+    # Has Yes and No branches in place of Next.
+    decides = False
+    # A record that this kind has finished counts as delivered.
+    delivers = False
+    # Reports tokens of its own, so the daily budget applies even with no tariff.
+    paid = False
+
+    def __init__(self, config: dict[str, Any], context: Context) -> None:
+        self.config = config
+        self.context = context
+
+
+class Source(Kind):
+    """A root of a funnel. Its form extends `processors.sources.SourceForm`."""
+
+
+class EventSource(Source):
+    """Records are brought to it."""
+
+
+class PollingSource(Source):
+    def read(self, position: Data, size: int) -> Iterator[Page]:
+        """What is new since `position`, which starts empty, in pages of about `size` arrivals at most.
+
+        The engine may stop after any page, and later call again with that page's position.
+        """
+        raise NotImplementedError
+
+
+class Step(Kind):
+    # `handle` waits on the network, so the engine calls it from several threads.
+    calls_out = False
+
+    def handle(self, item: Item) -> Outcome:
+        """Raise a `processors.failures.Failure` for an item that cannot be handled."""
+        raise NotImplementedError
+
+
+class LocalStep(Step):
+    """Writes to Sluice's own database. `store` runs in the transaction that settles the batch."""
+
+    def store(self, items: Sequence[Item], outcomes: Sequence[Outcome]) -> None:
+        """Write `items`, for which `handle` gave `outcomes`. The outcomes may still be amended."""
+        raise NotImplementedError
+
+
+class Effect(Step):
+    """Changes something outside. The engine keeps the idempotency ledger around its calls."""
+
+    calls_out = True
+    delivers = True
+    # Items in one call. Above one, the engine calls the methods that end in `_many`.
+    part_size = 1
+
+    def prepare(self, item: Item) -> Any:
+        """What would be sent for `item`, as JSON. It makes no call."""
+        raise NotImplementedError
+
+    def after(self, item: Item, receipt: Receipt) -> Outcome:
+        return Outcome()
+
+
+class Send(Effect):
+    """A blind send: the receiver cannot be asked whether it already has the record.
+
+    A form that extends `processors.sends.SendForm` offers `once_per`, `once_key` and `if_unknown`.
+    """
+
+    # Items with the same once key go out together in one call, as the rows of a report do.
+    gathers = False
+
+    def recipient(self, item: Item) -> str:
+        """The default once key."""
+        return item.key
+
+    def send(self, payload: Any, key: str) -> Receipt:
+        """`key` stays the same when the same thing is sent again."""
+        raise NotImplementedError
+
+    def send_many(self, payloads: Sequence[Any], key: str) -> Sequence[Receipt | Failure]:
+        return [self.send(payload, key) for payload in payloads]
+
+
+@dataclass(slots=True)
+class Write:
+    """One record on its way into a receiver. Without a `remote_id` it is to be created."""
+
+    item: Item
+    payload: Data
+    remote_id: str = ""
+
+
+class Upsert(Effect):
+    """The receiver can be searched by key, so a lost reply is settled by looking again."""
+
+    def find(self, item: Item) -> str:
+        """The receiver's id for the item's key, or nothing."""
+        raise NotImplementedError
+
+    def create(self, write: Write) -> Receipt:
+        raise NotImplementedError
+
+    def update(self, write: Write) -> Receipt:
+        """Raise `NotFound` if the receiver no longer has that id."""
+        raise NotImplementedError
+
+    def fetch(self, item: Item, remote_id: str) -> Data | None:
+        """The receiver's copy in the shape of `prepare`'s payload, or None if it is gone. For read-back."""
+        raise NotImplementedError
+
+    def find_many(self, items: Sequence[Item]) -> Sequence[str | Failure]:
+        return [self.find(item) for item in items]
+
+    def create_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Failure]:
+        return [self.create(write) for write in writes]
+
+    def update_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Failure]:
+        return [self.update(write) for write in writes]

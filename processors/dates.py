@@ -1,0 +1,94 @@
+"""Dates as people type them: `2027-03-04`, `04.03.2027 10:30`, `3/4/27`, `4 March 2027`, `4 марта 2027`."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, tzinfo
+from typing import Any
+
+_MONTHS = {
+    name: index % 12 + 1
+    for index, name in enumerate(
+        [
+            "jan",
+            "feb",
+            "mar",
+            "apr",
+            "may",
+            "jun",
+            "jul",
+            "aug",
+            "sep",
+            "oct",
+            "nov",
+            "dec",
+            "янв",
+            "фев",
+            "мар",
+            "апр",
+            "мая",
+            "июн",
+            "июл",
+            "авг",
+            "сен",
+            "окт",
+            "ноя",
+            "дек",
+        ]
+    )
+} | {"май": 5}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+_CLOCK = re.compile(r"(.+?)[,T ]+(\d{1,2}):(\d\d)(?::(\d\d))?\s*([ap]m)?", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"(\d{4})([./-])(\d{1,2})\2(\d{1,2})")
+_YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)")
+_DAY_NAME = re.compile(r"(?P<day>\d{1,2})[ .-]+(?P<month>[^\W\d]{3,9})[ .,-]+(?P<year>\d{4}|\d\d)(?: ?г\.?)?")
+_NAME_DAY = re.compile(r"(?P<month>[^\W\d]{3,9})[ .]+(?P<day>\d{1,2})(?:st|nd|rd|th)?,? +(?P<year>\d{4})")
+
+
+def readings(value: Any, order: str = "") -> list[date]:
+    """What `value` may mean: nothing if it is no date, two dates for `03/04/2027`.
+
+    `order` is `dmy` or `mdy`, where known. A value with a time of day gives a datetime.
+    """
+    if not isinstance(value, str) or not 6 <= len(text := value.strip()) <= 40:
+        return []
+    try:
+        if iso := _ISO.fullmatch(text):
+            with suppress(ValueError):
+                return [datetime.fromisoformat(text) if iso[1] else date.fromisoformat(text)]
+        if clock := _CLOCK.fullmatch(text):
+            hour = int(clock[2])
+            if clock[5]:
+                hour = hour % 12 + (12 if clock[5].lower() == "pm" else 0)
+            at = time(hour, int(clock[3]), int(clock[4] or 0))
+            return [datetime.combine(day, at) for day in _days(clock[1], order)]
+    except ValueError:
+        return []
+    return _days(text, order)
+
+
+def _days(text: str, order: str) -> list[date]:
+    candidates: list[tuple[str, int, int]] = []
+    if match := _YEAR_FIRST.fullmatch(text):
+        candidates = [(match[1], int(match[3]), int(match[4]))]
+    elif match := _YEAR_LAST.fullmatch(text):
+        day_first, month_first = (
+            (match[4], int(match[3]), int(match[1])),
+            (match[4], int(match[1]), int(match[3])),
+        )
+        # No country that writes dates with dots puts the month first.
+        order = order or ("dmy" if match[2] == "." else "")
+        candidates = {"dmy": [day_first], "mdy": [month_first]}.get(order, [day_first, month_first])
+    elif match := _DAY_NAME.fullmatch(text) or _NAME_DAY.fullmatch(text):
+        candidates = [(match["year"], _MONTHS.get(match["month"][:3].lower(), 0), int(match["day"]))]
+    days = []
+    for year, month, day in candidates:
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+        with suppress(ValueError):
+            days.append(date(century + int(year), month, day))
+    return list(dict.fromkeys(days))
+
+
+def as_moment(value: date, tz: tzinfo) -> datetime:
+    """`value` as an instant; one without an offset is local time in `tz`."""
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return moment if moment.tzinfo else moment.replace(tzinfo=tz)

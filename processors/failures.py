@@ -1,0 +1,82 @@
+"""Why a record, or a whole processor, could not be handled."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from storage.text import storable
+
+LONGEST_MESSAGE = 600
+
+
+class FailureClass(models.TextChoices):
+    UNAVAILABLE = "unavailable", _("Service unavailable")
+    RATE_LIMITED = "rate_limited", _("Rate limited")
+    INVALID = "invalid", _("Invalid data")
+    LOGIC = "logic", _("Wrong result")
+    UNKNOWN = "unknown", _("Outcome unknown")
+    INTERNAL = "internal", _("Internal error")
+    CREDENTIALS = "credentials", _("Credentials refused")
+    BROKEN = "broken", _("Cannot work")
+
+
+PASSING = (FailureClass.UNAVAILABLE, FailureClass.RATE_LIMITED)
+
+
+class Failure(Exception):
+    """Raise a subclass from a kind. The message is shown to people, so it names the cause and no secret.
+
+    `uncertain`: the receiver may have acted on the call all the same.
+    `retry_after`: the seconds that the service asked for.
+    `tokens`: what the failed call cost.
+    """
+
+    cls: FailureClass
+
+    def __init__(
+        self, message: object, *, uncertain: bool = False, retry_after: float | None = None, tokens: int = 0
+    ) -> None:
+        self.message = storable(str(message)[:LONGEST_MESSAGE])
+        self.uncertain = uncertain
+        self.retry_after = retry_after
+        self.tokens = tokens
+        super().__init__(self.message)
+
+
+class Unavailable(Failure):
+    cls = FailureClass.UNAVAILABLE
+
+
+class RateLimited(Failure):
+    cls = FailureClass.RATE_LIMITED
+
+
+class Invalid(Failure):
+    cls = FailureClass.INVALID
+
+
+class NotFound(Invalid):
+    """The receiver has nothing under that address or id."""
+
+
+class WrongResult(Failure):
+    cls = FailureClass.LOGIC
+
+
+class Unknown(Failure):
+    cls = FailureClass.UNKNOWN
+
+
+class Internal(Failure):
+    cls = FailureClass.INTERNAL
+
+
+class CredentialsRefused(Failure):
+    """Fails the run; its packets keep waiting."""
+
+    cls = FailureClass.CREDENTIALS
+
+
+class Broken(Failure):
+    """The processor itself cannot work: wrong settings, a refused address, an unreadable source."""
+
+    cls = FailureClass.BROKEN

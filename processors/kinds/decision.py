@@ -1,0 +1,16 @@
+from django.utils.translation import gettext_lazy as _
+
+from processors import conditions
+from processors.contract import Item, Outcome, Step
+
+
+class Decision(Step):
+    name = "decision"
+    title = _("Decision")
+    help = _("Sends each record to Yes or No. A record on a branch with no step is filtered out.")
+    form = conditions.ConditionsForm
+    decides = True
+
+    def handle(self, item: Item) -> Outcome:
+        holds, _condition = conditions.first_deciding(item, self.config, self.context.zone)
+        return Outcome(branch="yes" if holds else "no")

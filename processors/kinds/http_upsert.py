@@ -1,0 +1,115 @@
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from processors import paths
+from processors.contract import Item, Outcome, Receipt, Upsert, Write
+from processors.failures import NotFound, Unavailable
+from processors.fields import ConnectionField, MappingField, TemplateField
+from processors.forms import SettingsForm
+from processors.templates import as_text, in_url, template
+
+
+class HttpUpsertForm(SettingsForm):
+    connection = ConnectionField("http")
+    key_field = forms.CharField(
+        label=_("Key field"), initial="external_id", help_text=_("The record's key is sent in this field.")
+    )
+    find_path = TemplateField(label=_("Find path"), help_text=_("Such as /deals?external_id={{ meta.key }}"))
+    found_id = forms.CharField(
+        label=_("Found id"),
+        initial="items.0.id",
+        help_text=_("Where the reply to the search holds the id. If it is not there, nothing was found."),
+    )
+    create_path = TemplateField(label=_("Create path"), help_text=_("Gets a POST. Such as /deals"))
+    created_id = forms.CharField(
+        label=_("Created id"), initial="id", help_text=_("Where the reply to the POST holds the id.")
+    )
+    update_path = TemplateField(label=_("Update path"), help_text=_("Such as /deals/{{ meta.remote_id }}"))
+    update_method = forms.ChoiceField(
+        label=_("Update method"), initial="PATCH", choices=[(name, name) for name in ("PATCH", "PUT", "POST")]
+    )
+    read_path = TemplateField(
+        label=_("Read path"),
+        required=False,
+        help_text=_("Gets a GET for read-back. If empty, read-back uses what the search finds."),
+    )
+    body = MappingField(
+        label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty.")
+    )
+    save_as = forms.CharField(label=_("Save the id as"), required=False, help_text=_("A field's name."))
+
+    def clean_find_path(self) -> str:
+        if "{{" not in (path := str(self.cleaned_data["find_path"])):
+            raise ValidationError(_("It must name the record, or every record would overwrite the same one."))
+        return path
+
+
+class HttpUpsert(Upsert):
+    name = "http_upsert"
+    title = _("HTTP upsert")
+    help = _(
+        "Finds each record in a service by its key, then updates or creates it. Never makes a second copy."
+    )
+    form = HttpUpsertForm
+
+    def prepare(self, item: Item) -> paths.Data:
+        body = item.fill(self.config["body"]) if self.config["body"] else item.data
+        return {**body, self.config["key_field"]: item.key}
+
+    def find(self, item: Item) -> str:
+        found = paths.find(self._search(item), self.config["found_id"])
+        return "" if paths.is_blank(found) else as_text(found)
+
+    def create(self, write: Write) -> Receipt:
+        reply = self.context.service.call("POST", self._path("create_path", write.item), json=write.payload)
+        created = paths.find(reply.json(), self.config["created_id"])
+        return Receipt("" if paths.is_blank(created) else as_text(created))
+
+    def update(self, write: Write) -> Receipt:
+        path = self._path("update_path", write.item, write.remote_id)
+        self.context.service.call(self.config["update_method"], path, json=write.payload)
+        return Receipt(write.remote_id)
+
+    def fetch(self, item: Item, remote_id: str) -> paths.Data | None:
+        if self.config["read_path"] and remote_id:
+            return self._read(self._path("read_path", item, remote_id))
+        holder, _dot, id_name = self.config["found_id"].rpartition(".")
+        found = paths.find(self._search(item), holder) if holder else self._search(item)
+        if not isinstance(found, dict) or id_name not in found:
+            return None
+        # Some searches give ids alone.
+        return (
+            found if len(found) > 1 else self._read(self._path("update_path", item, as_text(found[id_name])))
+        )
+
+    def after(self, item: Item, receipt: Receipt) -> Outcome:
+        name = self.config["save_as"]
+        return Outcome({**item.data, name: receipt.remote_id} if name else None)
+
+    def _search(self, item: Item) -> Any:
+        try:
+            reply = self.context.service.call("GET", self._path("find_path", item))
+        except NotFound:
+            # 404 means "no such record" only where the path names the record. Elsewhere the path
+            # is wrong, and taking that for a miss would create a copy on every try.
+            if "{{" in self.config["find_path"].partition("?")[0]:
+                return None
+            raise
+        if (content := reply.json()) is None and reply.body.strip() not in (b"", b"null"):
+            raise Unavailable(_("The reply to the search is not JSON."))
+        return content
+
+    def _read(self, path: str) -> paths.Data | None:
+        try:
+            content = self.context.service.call("GET", path).json()
+        except NotFound:
+            return None
+        if not isinstance(content, dict):
+            raise Unavailable(_("The reply is not a JSON object."))
+        return content
+
+    def _path(self, setting: str, item: Item, remote_id: str = "") -> str:
+        return template(self.config[setting]).text(item.data, {**item.meta, "remote_id": remote_id}, in_url)

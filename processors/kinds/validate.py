@@ -1,0 +1,67 @@
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from processors import paths
+from processors.cleaners import CLEANERS, DATE_ORDERS, DECIMAL_MARKS
+from processors.contract import Item, Outcome, Step
+from processors.failures import Invalid
+from processors.fields import ListField, MappingField
+from processors.forms import SettingsForm
+from processors.templates import as_text
+
+
+class ValidateForm(SettingsForm):
+    required = ListField(label=_("Required fields"), required=False, help_text=_("One a line."))
+    fields = MappingField(  # type: ignore[assignment]
+        label=_("Types"),
+        required=False,
+        choices=[(name, label) for name, (label, _clean) in CLEANERS.items()],
+        help_text=_("An empty field passes, unless it is required."),
+    )
+    region = forms.CharField(
+        label=_("Region"),
+        initial="RU",
+        help_text=_("The country of phone numbers that have no code: RU, DE, US."),
+    )
+    decimal = forms.ChoiceField(
+        label=_("Decimal mark"), required=False, choices=DECIMAL_MARKS, help_text=_("Settles 1,250.")
+    )
+    date_order = forms.ChoiceField(
+        label=_("Date order"), required=False, choices=DATE_ORDERS, help_text=_("Settles 03/04/2027.")
+    )
+
+    def clean_region(self) -> str:
+        import phonenumbers
+
+        region = str(self.cleaned_data["region"]).upper()
+        if region not in phonenumbers.SUPPORTED_REGIONS:
+            raise ValidationError(_("Enter a two-letter country code, such as RU or DE."))
+        return region
+
+
+class Validate(Step):
+    name = "validate"
+    title = _("Validate")
+    help = _("Checks fields and puts them into a standard form. A record that fails goes to the queue.")
+    form = ValidateForm
+
+    def handle(self, item: Item) -> Outcome:
+        data: Any = item.data
+        problems = [
+            _("The field “%(field)s” is missing.") % {"field": name}
+            for name in self.config["required"]
+            if paths.is_blank(paths.find(data, name))
+        ]
+        for name, type_name in self.config["fields"].items():
+            if paths.is_blank(value := paths.find(data, name)):
+                continue
+            try:
+                data = paths.replaced(data, name, CLEANERS[type_name][1](value, self.config))
+            except Invalid as problem:
+                problems.append(f"{name}: “{as_text(value)[:80]}” {problem.message}")
+        if problems:
+            raise Invalid(" ".join(problems))
+        return Outcome(data)

@@ -1,0 +1,120 @@
+from typing import TYPE_CHECKING, Any
+
+from django.core.validators import MinValueValidator
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from processors import secrets
+from storage.fields import JSONText
+
+if TYPE_CHECKING:
+    from processors.forms import SettingsForm
+    from processors.services.base import Service
+
+
+class Configured(models.Model):
+    """Something with a kind, whose settings are named by that kind's form."""
+
+    kind = models.CharField(_("kind"), max_length=50)
+    config = JSONText(default=dict, editable=False)
+    sealed_secrets = models.TextField(blank=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def settings_form(self) -> type["SettingsForm"]:
+        raise NotImplementedError
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        return secrets.unseal(self.sealed_secrets)
+
+    def configure(self, cleaned: dict[str, Any]) -> None:
+        self.config, secret = self.settings_form.split(cleaned)
+        self.sealed_secrets = secrets.seal(secret)
+
+
+class Connection(Configured):
+    """One outside service, shared by funnels."""
+
+    name = models.SlugField(_("name"), max_length=100, unique=True, allow_unicode=True)
+    calls_per_second = models.FloatField(
+        _("calls per second"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0.01)],
+        help_text=_("Shared by all funnels and workers. No limit if empty."),
+    )
+
+    # Its state, kept by reliability.connections.
+    next_call_at = models.DateTimeField(null=True, editable=False)
+    paused_until = models.DateTimeField(_("paused until"), null=True, editable=False)
+    pauses_in_row = models.PositiveIntegerField(default=0, editable=False)
+    slowed_rate = models.FloatField(null=True, editable=False)
+    down_since = models.DateTimeField(_("not answering since"), null=True, editable=False)
+    refused_since = models.DateTimeField(_("credentials refused since"), null=True, editable=False)
+    last_ok_at = models.DateTimeField(_("last success"), null=True, editable=False)
+    last_error = models.TextField(_("last error"), blank=True, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("connection")
+        verbose_name_plural = _("connections")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def service_class(self) -> type["Service"]:
+        from processors import registry
+
+        return registry.service(self.kind)
+
+    @property
+    def settings_form(self) -> type["SettingsForm"]:
+        return self.service_class.form
+
+    def service(self) -> "Service":
+        return self.service_class(self)
+
+
+class Table(models.Model):
+    """A built-in table: a destination that needs no account, and a list to look things up in."""
+
+    name = models.SlugField(_("name"), max_length=100, unique=True, allow_unicode=True)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("table")
+        verbose_name_plural = _("tables")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Row(models.Model):
+    table = models.ForeignKey(
+        Table,
+        models.CASCADE,
+        related_name="rows",
+        db_index=False,
+        db_constraint=False,
+        verbose_name=_("table"),
+    )
+    key = models.TextField(_("key"))
+    key_hash = models.CharField(max_length=32, editable=False)
+    data = JSONText(_("data"))
+    # The funnel that wrote it last, and that revision's rank: ranks compare within one funnel only.
+    writer = models.BigIntegerField(default=0, editable=False)
+    rank = models.TextField(blank=True, editable=False)
+    updated_at = models.DateTimeField(_("changed"), default=timezone.now, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["table", "key_hash"], name="one_row_a_key")]
+        verbose_name = _("row")
+        verbose_name_plural = _("rows")
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,0 +1,48 @@
+"""Numbers as people type them: `1 250,50`, `$1,250.50`, `1.250,50 €`, `(15)`."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+_PLAIN = re.compile(r"[+-]?\d{1,40}(\.\d{1,40})?([eE][+-]?\d{1,2})?", re.ASCII)
+_CURRENCY = r"(?:[$€£¥₽₸₴]|руб\.?|р\.?|RUB|USD|EUR|GBP)"
+_DRESSED = re.compile(
+    rf"([+-]?)\s*{_CURRENCY}?\s*([+-]?)\s*([0-9.,][0-9.,'’\s]{{0,60}}?)\s*{_CURRENCY}?", re.IGNORECASE
+)
+_SPELLINGS = {
+    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{3}})+)(?:[{mark}](\d+))?")
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+def readings(value: Any, decimal_mark: str = "") -> list[Decimal]:
+    """What `value` may mean: nothing if it is no number, two numbers for text such as `1,250`."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return []
+    text = str(value).strip()
+    if _PLAIN.fullmatch(text) and (decimal_mark != "," or not isinstance(value, str)):
+        return [Decimal(text)]
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    match = _DRESSED.fullmatch(text.replace("−", "-"))
+    if not match or (match[1] and match[2]):
+        return []
+    found = {}
+    for mark, spelling in _SPELLINGS.items():
+        if parts := spelling.fullmatch(match[3]):
+            whole = re.sub(r"\D", "", parts[1]) or "0"
+            found[mark] = Decimal(match[1] + match[2] + whole + (f".{parts[2]}" if parts[2] else ""))
+    return [found[decimal_mark]] if decimal_mark in found else list(dict.fromkeys(found.values()))
+
+
+def number(value: Any) -> Decimal | None:
+    """`value` as a number, if it can mean only one."""
+    found = readings(value)
+    return found[0] if len(found) == 1 else None
+
+
+def as_json(value: Decimal) -> int | float | str:
+    """A JSON number, or text where a float would round it."""
+    if value == value.to_integral_value():
+        return int(value)
+    return float(value) if Decimal(repr(float(value))) == value else format(value, "f")

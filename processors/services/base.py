@@ -1,0 +1,188 @@
+"""What a kind of connection is: a settings form, and a client that knows the service's failures."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from processors import http, secrets
+from processors.failures import (
+    Broken,
+    CredentialsRefused,
+    Failure,
+    Invalid,
+    NotFound,
+    RateLimited,
+    Unavailable,
+)
+from processors.forms import SettingsForm
+from storage.text import dumps
+
+if TYPE_CHECKING:
+    from processors.models import Connection
+
+MOST_REDIRECTS = 5
+
+
+class Service:
+    name: ClassVar[str]
+    title: ClassVar[Any]
+    help: ClassVar[Any]
+    form: ClassVar[type[SettingsForm]]
+    # The settings that say where secrets are sent. Changing one asks for the secrets again.
+    address_fields: ClassVar[tuple[str, ...]] = ("url",)
+
+    def __init__(self, connection: "Connection") -> None:
+        self.connection = connection
+        stored_secrets = connection.secrets
+        self.secrets = list(stored_secrets.values())
+        blank = dict.fromkeys(self.form.base_fields, "")
+        self.config: dict[str, Any] = {**blank, **self.form.defaults(), **connection.config, **stored_secrets}
+        # Call this before each call to the service. The engine puts its rate limit and lease check here.
+        self.before_call: Callable[[], None] = lambda: None
+
+    def redact(self, text: str) -> str:
+        return secrets.redact(text, self.secrets)
+
+    def test(self) -> str:
+        """Try the address and credentials, changing nothing. Says what happened, or raises a Failure."""
+        raise NotImplementedError
+
+
+class AddressField(forms.CharField):
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("label", gettext_lazy("Address"))
+        super().__init__(**options)
+
+    def validate(self, value: str) -> None:
+        super().validate(value)
+        try:
+            parts = urlsplit(value)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if value and not valid:
+            raise ValidationError(_("Enter an address that starts with https:// or http://."))
+        if value and parts.username:
+            raise ValidationError(
+                _("Put the user name and password into their own settings, not the address.")
+            )
+
+
+@dataclass
+class Request:
+    method: str
+    url: str
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+
+    def add_query(self, values: Mapping[str, Any]) -> None:
+        if values:
+            self.url += ("&" if "?" in self.url else "?") + urlencode(values, doseq=True)
+
+
+def origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower()
+
+
+class WebService(Service):
+    """A service reached over HTTP. A vendor overrides `authorize` and `failure`."""
+
+    def authorize(self, request: Request) -> None:
+        """Add the credentials."""
+
+    def failure(self, reply: http.Reply) -> Failure | None:
+        """What `reply` says went wrong, if anything."""
+        status = reply.status
+        if 200 <= status < 300 or status == 303:
+            return None
+        message = self.describe(reply)
+        if status == 429:
+            return RateLimited(message, retry_after=reply.retry_after)
+        if status == 503 and reply.retry_after:
+            return RateLimited(message, retry_after=reply.retry_after)
+        if status in (401, 402, 403):
+            return CredentialsRefused(message)
+        if status in (404, 410):
+            return NotFound(message)
+        if status in (301, 307, 308):
+            return Broken(
+                _("The service has moved: correct the connection's address. %(reply)s") % {"reply": message}
+            )
+        if 400 <= status < 500 and status not in (408, 423, 425):
+            return Invalid(message)
+        return Unavailable(message, uncertain=status not in (408, 423, 425, 502, 503))
+
+    def describe(self, reply: http.Reply) -> str:
+        # Redacted before it is cut, or half a secret could stay.
+        said = " ".join(self.redact(reply.text[:10_000]).split())[:300]
+        return f"HTTP {reply.status}: {said}" if said else f"HTTP {reply.status}"
+
+    def url(self, path: str) -> str:
+        base = str(self.config["url"])
+        if path.startswith(("http://", "https://")):
+            if origin(path) != origin(base):
+                raise Invalid(_("The address is outside the connection's host."))
+            return path
+        if not path or path.startswith("?"):
+            return base + path
+        return f"{base.rstrip('/')}/{path.lstrip('/')}"
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: Any = None,
+        form: Mapping[str, Any] | None = None,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        reads: bool = False,
+    ) -> http.Reply:
+        """A successful reply, or a Failure. `reads` marks a POST that changes nothing, such as a search."""
+        request = Request(method, self.url(path), {"Accept": "application/json", **(headers or {})})
+        request.add_query(query or {})
+        if json is not None:
+            request.headers["Content-Type"], request.body = "application/json", dumps(json).encode()
+        elif form is not None:
+            request.headers["Content-Type"] = "application/x-www-form-urlencoded"
+            request.body = urlencode(form, doseq=True).encode()
+        self.before_call()
+        reply = self._follow(request, changes=method != "GET" and not reads)
+        if failure := self.failure(reply):
+            raise failure
+        return reply
+
+    def _follow(self, request: Request, *, changes: bool) -> http.Reply:
+        home = origin(request.url)
+        for _hop in range(MOST_REDIRECTS + 1):
+            outgoing = replace(request, headers=dict(request.headers))
+            if origin(request.url) == home:
+                self.authorize(outgoing)
+            else:
+                outgoing.headers = {}
+            reply = http.request(
+                outgoing.method, outgoing.url, outgoing.headers, outgoing.body, changes=changes
+            )
+            target = urljoin(request.url, reply.headers.get("Location", ""))
+            repeatable = request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)
+            if not (300 <= reply.status < 400 and "Location" in reply.headers and repeatable):
+                return replace(reply, url=request.url)
+            if origin(target) != home and self.redact(target) != target:
+                break
+            request = replace(request, url=target)
+        raise Broken(_("The service redirects in a way that cannot be followed: correct the address."))
+
+    def test(self) -> str:
+        try:
+            status = self.call("GET", "").status
+        except Invalid as refusal:
+            # Many APIs have nothing at their root. They answered, and did not refuse us.
+            return _("The service is reachable. It answered %(reply)s") % {"reply": refusal.message}
+        return _("The service answered HTTP %(status)s.") % {"status": status}

@@ -1,0 +1,65 @@
+import base64
+import re
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from processors.fields import SecretField
+from processors.forms import SettingsForm
+from processors.services.base import AddressField, Request, WebService
+from processors.templates import in_header
+
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class HttpForm(SettingsForm):
+    url = AddressField(help_text=_("Steps add their paths to it."))
+    auth = forms.ChoiceField(
+        label=_("Authentication"),
+        initial="bearer",
+        choices=[
+            ("bearer", _("Bearer token, if there is one")),
+            ("basic", _("User name and password")),
+            ("header", _("Token in a header")),
+            ("query", _("Token in the query")),
+        ],
+    )
+    token = SecretField(label=_("Token"), required=False)
+    token_name = forms.RegexField(
+        f"^{HEADER_NAME.pattern}$",
+        label=_("Header or parameter"),
+        required=False,
+        help_text=_("The name under which the token is sent, such as X-Api-Key."),
+    )
+    username = forms.CharField(label=_("User name"), required=False)
+    password = SecretField(label=_("Password"), required=False)
+
+    def clean(self) -> dict[str, Any]:
+        needed = {"basic": ["username"], "header": ["token_name"], "query": ["token_name"]}
+        for name in needed.get(self.cleaned_data.get("auth", ""), []):
+            if not self.cleaned_data.get(name) and name not in self.errors:
+                self.add_error(name, ValidationError(_("This kind of authentication needs it.")))
+        return self.cleaned_data
+
+
+class Http(WebService):
+    name = "http"
+    title = _("HTTP API")
+    help = _("Any service that speaks JSON over HTTP.")
+    form = HttpForm
+
+    def authorize(self, request: Request) -> None:
+        auth, token = self.config["auth"], in_header(self.config["token"])
+        if auth == "basic":
+            pair = base64.b64encode(f"{self.config['username']}:{self.config['password']}".encode()).decode()
+            if pair not in self.secrets:
+                self.secrets.append(pair)
+            request.headers["Authorization"] = f"Basic {pair}"
+        elif auth == "header":
+            request.headers[self.config["token_name"]] = token
+        elif auth == "query":
+            request.add_query({self.config["token_name"]: token})
+        elif token:
+            request.headers["Authorization"] = f"Bearer {token}"

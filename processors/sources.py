@@ -1,0 +1,29 @@
+"""The settings that every source shares."""
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors.fields import TemplateField
+from processors.forms import SettingsForm
+
+
+class SourceForm(SettingsForm):
+    key = TemplateField(
+        label=_("Key"),
+        required=False,
+        help_text=_("What makes a record the same one, such as {{ id }}. If empty, the source decides."),
+    )
+    repeats = forms.ChoiceField(
+        label=_("Admit a known key again"),
+        initial="changed",
+        choices=[
+            ("changed", _("When its content has changed")),
+            ("never", _("Never")),
+            ("always", _("Always")),
+        ],
+    )
+    version = TemplateField(
+        label=_("Version"),
+        required=False,
+        help_text=_("A number or date that orders the revisions of a key. If empty, arrival does."),
+    )

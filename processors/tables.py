@@ -1,0 +1,52 @@
+"""Writing to built-in tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from django.utils import timezone
+
+from processors.models import Row, Table
+from processors.paths import Data
+from storage import bulk
+from storage.locks import Lock, locked
+from storage.text import digest, dumps
+
+
+@dataclass(slots=True)
+class RowWrite:
+    key: str
+    data: Data
+    rank: str = ""
+    # How many funnels the data has been handed through.
+    hops: int = 0
+    result: Literal["created", "changed", "same", "superseded"] = "same"
+
+
+def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
+    """Upsert by key, and set each write's `result`. `writer` is a funnel's id, or 0 for a person."""
+    table_id = Table.objects.get_or_create(name=name)[0].pk
+    hashes = [digest(each.key) for each in writes]
+    now = bulk.moment(timezone.now())
+    with locked(Lock.TABLE, table_id):
+        stored = Row.objects.filter(table_id=table_id, key_hash__in=bulk.among(hashes))
+        latest = {
+            row[0]: row[1:]
+            for row in stored.values_list("key_hash", "id", bulk.raw("data"), "writer", "rank")
+        }
+        new, changed = {}, {}
+        for key_hash, each in zip(hashes, writes, strict=True):
+            row_id, old_text, old_writer, old_rank = latest.get(key_hash, (None, None, None, ""))
+            if writer and old_writer == writer and old_rank > each.rank:
+                each.result = "superseded"
+                continue
+            text = dumps(each.data)
+            each.result = "created" if old_text is None else "same" if old_text == text else "changed"
+            latest[key_hash] = (row_id, text, writer, each.rank)
+            if row_id is None:
+                new[key_hash] = (text, writer, each.rank, now, table_id, each.key, key_hash)
+            else:
+                changed[key_hash] = (text, writer, each.rank, now, row_id)
+        columns = ["data", "writer", "rank", "updated_at"]
+        bulk.insert(Row, [*columns, "table_id", "key", "key_hash"], list(new.values()))
+        bulk.update(Row, columns, list(changed.values()))

@@ -1,0 +1,201 @@
+"""Liquid templates over a record's fields, escaped for where the result lands."""
+
+import html
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from functools import lru_cache, wraps
+from typing import Any, TextIO
+from urllib.parse import quote
+
+from django.utils.translation import gettext as _
+from liquid import BoundTemplate, Environment, RenderContext, StrictDefaultUndefined, Undefined
+from liquid.builtin.output import Output, OutputNode
+from liquid.exceptions import LiquidError, OutputStreamLimitError, UndefinedError
+
+from processors import numbers, paths
+from processors.failures import Invalid
+from storage.text import dumps, storable
+
+OUTPUT_LIMIT = 1024 * 1024
+LOOP_LIMIT = 100_000
+Escape = Callable[[str], str]
+ARITHMETIC = ("plus", "minus", "times", "divided_by", "modulo", "round", "ceil", "floor", "abs")
+
+
+def in_url(text: str) -> str:
+    # Dots alone would walk up the path, and quoting does not stop every server from doing so.
+    if text in (".", ".."):
+        raise Invalid(_("“%(value)s” cannot be part of an address.") % {"value": text})
+    return quote(storable(text), safe="")
+
+
+def in_header(text: str) -> str:
+    return " ".join(storable(text).split())
+
+
+def in_html(text: str) -> str:
+    return html.escape(text)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else str(value) if isinstance(value, Decimal) else dumps(value)
+
+
+class Scope(Mapping[str, Any]):
+    """What a template can name: the record's fields, `record` and `meta`."""
+
+    __slots__ = ("data", "escape", "meta")
+
+    def __init__(self, data: paths.Data, meta: paths.Data, escape: Escape | None = None) -> None:
+        self.data, self.meta, self.escape = data, meta, escape
+
+    def __getitem__(self, name: str) -> Any:
+        if name == "meta":
+            return self.meta
+        return self.data if name == "record" else self.data[paths.spelling(self.data, name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({*self.data, "record", "meta"})
+
+    def __len__(self) -> int:
+        return len(self.data) + 2
+
+
+class _Context(RenderContext):
+    def get_item(self, obj: Any, key: Any) -> Any:
+        if type(obj) is dict and isinstance(key, str):
+            key = paths.spelling(obj, key)
+        return super().get_item(obj, key)
+
+
+class _EscapedOutputNode(OutputNode):
+    def render_to_output(self, context: RenderContext, buffer: TextIO) -> int:
+        text = as_text(_defined(self.expression.evaluate(context)))
+        escape = getattr(context.globals, "escape", None)
+        return buffer.write(escape(text) if escape else text)
+
+
+class _EscapedOutput(Output):
+    node_class = _EscapedOutputNode
+
+
+class _Liquid(Environment):
+    loop_iteration_limit = LOOP_LIMIT
+    local_namespace_limit = 4 * OUTPUT_LIMIT
+    output_stream_limit = OUTPUT_LIMIT
+    shorthand_indexes = True
+
+    def setup_tags_and_filters(self, *, extra: bool = False) -> None:
+        super().setup_tags_and_filters(extra=extra)
+        self.add_tag(_EscapedOutput)
+        # These write values without escaping them, or load other templates.
+        for tag in ("echo", "cycle", "include", "render"):
+            del self.tags[tag]
+        self.filters["json"] = lambda value: dumps(_defined(value))
+        for name, function in self.filters.items():
+            self.filters[name] = _on_numbers(function) if name in ARITHMETIC else _bounded(function)
+
+
+def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Liquid counts text as 0. Read it as people type it instead, or fail."""
+
+    def read(value: Any) -> Any:
+        if (found := numbers.number(_defined(value))) is None:
+            raise Invalid(_("“%(value)s” is not a number.") % {"value": as_text(value)[:80]})
+        return value if isinstance(value, float) else numbers.as_json(found)
+
+    return wraps(function)(lambda *values: function(*map(read, values)))
+
+
+def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter over a huge range runs outside Liquid's own loop limit."""
+
+    @wraps(function)
+    def checked(*values: Any, **options: Any) -> Any:
+        if any(type(value) is range and len(value) > LOOP_LIMIT for value in values):
+            raise Invalid(_("A range in the template is too long."))
+        return function(*values, **options)
+
+    return checked
+
+
+def _defined(value: Any) -> Any:
+    if issubclass(type(value), Undefined):
+        value.poke()
+    return value
+
+
+_liquid = _Liquid(undefined=StrictDefaultUndefined)
+
+
+class Template:
+    """Compiled once. A missing field, like any other error in rendering, is an `invalid` failure."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._compiled: BoundTemplate | None = None
+        self._expression = None
+        if "{{" in source or "{%" in source:
+            self._compiled = _liquid.from_string(source)
+            nodes = self._compiled.nodes
+            if len(nodes) == 1 and isinstance(nodes[0], OutputNode):
+                self._expression = nodes[0].expression
+
+    def value(self, data: paths.Data, meta: paths.Data) -> Any:
+        """Like `text`, but a template that is one `{{ value }}` keeps that value's type."""
+        return self._render(Scope(data, meta), typed=True)
+
+    def text(self, data: paths.Data, meta: paths.Data, escape: Escape | None = None) -> str:
+        return str(self._render(Scope(data, meta, escape), typed=False))
+
+    def _render(self, scope: Scope, *, typed: bool) -> Any:
+        if self._compiled is None:
+            return self.source
+        context = _Context(self._compiled, globals=scope)
+        try:
+            if self._expression is None:
+                buffer = self._compiled._get_buffer()
+                self._compiled.render_with_context(context, buffer)
+                return buffer.getvalue()
+            value = _defined(self._expression.evaluate(context))
+            if isinstance(value, str) and len(value) > OUTPUT_LIMIT:
+                raise OutputStreamLimitError("", token=None)
+        except UndefinedError as error:
+            field = str(error.message).removesuffix(" is undefined").strip("'")
+            raise Invalid(_("The field “%(field)s” is missing.") % {"field": field}) from None
+        except OutputStreamLimitError:
+            raise Invalid(_("The template's output is over 1 MB.")) from None
+        except (LiquidError, UnicodeError) as error:
+            cause = getattr(error, "message", error)
+            raise Invalid(_("The template failed: %(cause)s.") % {"cause": cause}) from None
+        if typed:
+            return numbers.as_json(value) if isinstance(value, Decimal) else value
+        return scope.escape(as_text(value)) if scope.escape else as_text(value)
+
+
+@lru_cache(maxsize=4096)
+def template(source: str) -> Template:
+    return Template(source)
+
+
+def syntax_error(source: str) -> str:
+    """What is wrong with a template, or nothing."""
+    try:
+        compiled = template(source)._compiled
+        unknown = (
+            [name for name in compiled.filter_names() if name not in _liquid.filters] if compiled else []
+        )
+    except LiquidError as error:
+        return str(error.message)
+    return _("there is no filter “%(name)s”") % {"name": unknown[0]} if unknown else ""
+
+
+def fill(shape: Any, data: paths.Data, meta: paths.Data) -> Any:
+    """`shape`, a template or any nesting of them, with each one's value in its place."""
+    if isinstance(shape, dict):
+        return {name: fill(inner, data, meta) for name, inner in shape.items()}
+    if isinstance(shape, list):
+        return [fill(inner, data, meta) for inner in shape]
+    return template(shape).value(data, meta)

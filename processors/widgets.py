@@ -1,0 +1,118 @@
+"""Row editors, so that no setting is typed as JSON."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+
+from processors import paths
+
+_UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
+_UNESCAPED_COMMA = re.compile(r"(?<!\\),")
+
+
+def split_list(text: str) -> list[str]:
+    """The members of a list typed into one cell, with commas between them."""
+    return [part.strip().replace("\\,", ",") for part in _UNESCAPED_COMMA.split(text)]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    label: Any
+    choices: Sequence[tuple[str, Any]] = ()
+    required: bool = False
+    names_field: bool = False
+
+
+class LinesWidget(forms.Textarea):
+    def __init__(self, attrs: dict[str, Any] | None = None) -> None:
+        super().__init__({"rows": 3, **(attrs or {})})
+
+    def format_value(self, value: Any) -> str | None:
+        return "\n".join(value) if isinstance(value, list) else super().format_value(value)
+
+
+class RowsWidget(forms.Widget):
+    template_name = "widgets/rows.html"
+
+    class Media:
+        js = ["sluice/rows.js"]
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        super().__init__()
+        self.columns = columns
+
+    def use_required_attribute(self, initial: Any) -> bool:
+        return False
+
+    def to_rows(self, value: Any) -> list[dict[str, Any]]:
+        return list(value or [])
+
+    def from_rows(self, rows: list[dict[str, str]]) -> Any:
+        return rows
+
+    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
+        context = super().get_context(name, None, attrs)
+        rows = [
+            [(column, _cell(row.get(column.name, ""))) for column in self.columns]
+            for row in [*self.to_rows(value), {}]
+        ]
+        context["widget"].update(columns=self.columns, rows=rows)
+        return context
+
+    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> Any:
+        if name in data or not hasattr(data, "getlist"):
+            return data.get(name)
+        cells = [data.getlist(f"{name}-{column.name}") for column in self.columns]
+        rows = [
+            {column.name: cell.strip() for column, cell in zip(self.columns, row, strict=True)}
+            for row in zip(*cells, strict=False)
+        ]
+        typed = [column.name for column in self.columns if not column.choices]
+        return self.from_rows([row for row in rows if any(row[name] for name in typed)])
+
+    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
+        return False
+
+
+def _cell(value: Any) -> Any:
+    return ", ".join(part.replace(",", "\\,") for part in value) if isinstance(value, list) else value
+
+
+class MappingWidget(RowsWidget):
+    """With `nested`, a name is a path: `contact.phones.0`. A dot that belongs to a name is typed `\\.`."""
+
+    def __init__(self, columns: Sequence[Column], *, nested: bool) -> None:
+        super().__init__(columns)
+        self.nested = nested
+
+    def to_rows(self, value: Any) -> list[dict[str, Any]]:
+        dot = "\\." if self.nested else "."
+        return [
+            {"name": ".".join(name.replace(".", dot) for name in path), "value": leaf}
+            for path, leaf in paths.leaves(value or {})
+        ]
+
+    def from_rows(self, rows: list[dict[str, str]]) -> dict[str, Any]:
+        if not self.nested:
+            return {row["name"]: row["value"] for row in rows}
+        tree: dict[str, Any] = {}
+        for row in rows:
+            *parents, last = (name.replace("\\.", ".") for name in _UNESCAPED_DOT.split(row["name"]))
+            branch = tree
+            for name in parents:
+                if not isinstance(branch.get(name), dict):
+                    branch[name] = {}
+                branch = branch[name]
+            branch[last] = row["value"]
+        return {name: _with_lists(value) for name, value in tree.items()}
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    members = {name: _with_lists(inner) for name, inner in value.items()}
+    return list(members.values()) if list(members) == [str(n) for n in range(len(members))] else members

@@ -1,0 +1,83 @@
+"""Bulk statements without model instances, whose construction is most of the ORM's cost.
+
+Values go to the driver as they are: pass JSON as text, and times through `moment`.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import connection, models
+from django.db.models.expressions import RawSQL
+
+Model = type[models.Model]
+
+
+def moment(value: datetime | None) -> Any:
+    return connection.ops.adapt_datetimefield_value(value)
+
+
+def among(values: Collection[int] | Collection[str]) -> RawSQL:
+    """The right side of an `__in` lookup as one parameter, however many values there are."""
+    if connection.vendor == "sqlite":
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(values))])
+    column = "text" if isinstance(next(iter(values), 0), str) else "bigint"
+    return RawSQL(f"SELECT unnest(%s::{column}[])", [list(values)])
+
+
+def reserve_ids(model: Model, count: int) -> Sequence[int]:
+    """Ids for rows that this transaction inserts next, so that other rows can point at them."""
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
+            first = (cursor.fetchone() or [0])[0] + 1
+            return range(first, first + count)
+        cursor.execute(
+            "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)",
+            [table, count],
+        )
+        return [row[0] for row in cursor.fetchall()]
+
+
+def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    if not rows:
+        return
+    target = f"{model._meta.db_table} ({', '.join(_quoted(columns))})"
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows)
+            return
+        with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+def update(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Give each row its own values. A row is its values for `columns`, then its id."""
+    if not rows:
+        return
+    table, names = model._meta.db_table, _quoted(columns)
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            assignments = ", ".join(f"{name} = %s" for name in names)
+            cursor.executemany(f"UPDATE {table} SET {assignments} WHERE id = %s", rows)
+            return
+        types = {field.column: field.cast_db_type(connection) for field in model._meta.concrete_fields}
+        arrays = ", ".join(f"%s::{types[column]}[]" for column in [*columns, "id"])
+        assignments = ", ".join(f"{name} = new.{name}" for name in names)
+        cursor.execute(
+            f"UPDATE {table} SET {assignments} FROM unnest({arrays}) AS new ({', '.join(names)}, id) "
+            f"WHERE {table}.id = new.id",
+            [list(values) for values in zip(*rows, strict=True)],
+        )
+
+
+def raw(field: str) -> models.Expression:
+    """A JSON or amount column as its stored text, for `values_list`."""
+    return models.ExpressionWrapper(models.F(field), output_field=models.TextField())
+
+
+def _quoted(columns: Iterable[str]) -> list[str]:
+    return [connection.ops.quote_name(column) for column in columns]

@@ -1,0 +1,28 @@
+"""Named locks that last as long as a transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from django.db import connection, transaction
+
+
+class Lock(IntEnum):
+    """Whoever needs several takes them in this order, which rules out deadlocks."""
+
+    DUTY = 1
+    CLAIM = 2
+    FUNNEL = 3
+    TABLE = 4
+    CONNECTION = 5
+
+
+@contextmanager
+def locked(lock: Lock, *ids: int) -> Iterator[None]:
+    """A transaction that holds `lock` for each of `ids`. On SQLite, every transaction excludes all others."""
+    with transaction.atomic(savepoint=False):
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                for number in sorted(set(ids)) or [0]:
+                    cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [int(lock), number])
+        yield

@@ -1,0 +1,39 @@
+"""Django's SQLite backend, with WAL and a fair wait for the write lock."""
+
+import sqlite3
+import time
+from typing import Any
+
+from django.db.backends.sqlite3 import base
+
+POLL_SECONDS = 0.001
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def get_new_connection(self, conn_params: dict[str, Any]) -> sqlite3.Connection:
+        connection: sqlite3.Connection = super().get_new_connection(conn_params)
+        self._insist(connection, "PRAGMA journal_mode=WAL")
+        return connection
+
+    def _start_transaction_under_autocommit(self) -> None:
+        # IMMEDIATE, because a transaction that upgrades from reading to writing cannot wait at all.
+        with self.wrap_database_errors:
+            self._insist(self.connection, "BEGIN IMMEDIATE")
+
+    def _insist(self, connection: sqlite3.Connection, statement: str) -> None:
+        # SQLite's own wait backs off to 100 ms, and so misses the short gaps between batches of
+        # bulk work: a webhook would starve. Asking every millisecond finds the first gap.
+        timeout = self.settings_dict["OPTIONS"].get("timeout", 30)
+        deadline = time.monotonic() + timeout
+        connection.execute("PRAGMA busy_timeout=0")
+        try:
+            while True:
+                try:
+                    connection.execute(statement)
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                time.sleep(POLL_SECONDS)
+        finally:
+            connection.execute(f"PRAGMA busy_timeout={int(timeout * 1000)}")

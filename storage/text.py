@@ -1,0 +1,40 @@
+"""Text and JSON in a form that both databases keep unchanged."""
+
+import hashlib
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=str).encode
+
+
+def storable(text: str) -> str:
+    """`text` with U+FFFD in place of NUL and lone surrogates, which a text column refuses."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def dumps(value: Any) -> str:
+    try:
+        text = _encode(value)
+    except ValueError:
+        text = _encode(parse(json.dumps(value, default=str)))
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def parse(text: str | bytes) -> Any:
+    """JSON from outside. NaN, and numbers that a float would round, stay text."""
+    return json.loads(text, parse_float=_exact, parse_constant=str)
+
+
+def _exact(number: str) -> float | str:
+    value = float(number)
+    return value if Decimal(repr(value)) == Decimal(number) else number
+
+
+def digest(*parts: object) -> str:
+    """A short hash to index in place of text of any length."""
+    joined = "\x1f".join(map(str, parts)).encode("utf-8", "surrogatepass")
+    return hashlib.blake2b(joined, digest_size=16).hexdigest()
