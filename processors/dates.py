@@ -5,37 +5,18 @@ from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from typing import Any
 
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december",
+    "январь февраль март апрель май июнь июль август сентябрь октябрь ноябрь декабрь",
+    "января февраля марта апреля мая июня июля августа сентября октября ноября декабря",
+)
+# A name may be cut anywhere after its third letter.
 _MONTHS = {
-    name: index % 12 + 1
-    for index, name in enumerate(
-        [
-            "jan",
-            "feb",
-            "mar",
-            "apr",
-            "may",
-            "jun",
-            "jul",
-            "aug",
-            "sep",
-            "oct",
-            "nov",
-            "dec",
-            "янв",
-            "фев",
-            "мар",
-            "апр",
-            "мая",
-            "июн",
-            "июл",
-            "авг",
-            "сен",
-            "окт",
-            "ноя",
-            "дек",
-        ]
-    )
-} | {"май": 5}
+    name[:length]: number
+    for names in _MONTH_NAMES
+    for number, name in enumerate(names.split(), 1)
+    for length in range(3, len(name) + 1)
+}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _CLOCK = re.compile(r"(.+?)[,T ]+(\d{1,2}):(\d\d)(?::(\d\d))?\s*([ap]m)?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"(\d{4})([./-])(\d{1,2})\2(\d{1,2})")
@@ -79,7 +60,7 @@ def _days(text: str, order: str) -> list[date]:
         order = order or ("dmy" if match[2] == "." else "")
         candidates = {"dmy": [day_first], "mdy": [month_first]}.get(order, [day_first, month_first])
     elif match := _DAY_NAME.fullmatch(text) or _NAME_DAY.fullmatch(text):
-        candidates = [(match["year"], _MONTHS.get(match["month"][:3].lower(), 0), int(match["day"]))]
+        candidates = [(match["year"], _MONTHS.get(match["month"].lower(), 0), int(match["day"]))]
     days = []
     for year, month, day in candidates:
         century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900

@@ -1,4 +1,4 @@
-"""Numbers as people type them: `1 250,50`, `$1,250.50`, `1.250,50 €`, `(15)`."""
+"""Numbers as people type them: `1 250,50`, `$1,250.50`, `1.250,50 €`, `(15)`, `15-`."""
 
 import re
 from decimal import Decimal
@@ -9,9 +9,17 @@ _CURRENCY = r"(?:[$€£¥₽₸₴]|руб\.?|р\.?|RUB|USD|EUR|GBP)"
 _DRESSED = re.compile(
     rf"([+-]?)\s*{_CURRENCY}?\s*([+-]?)\s*([0-9.,][0-9.,'’\s]{{0,60}}?)\s*{_CURRENCY}?", re.IGNORECASE
 )
+# What people put between thousands, besides a point or a comma.
+SPACERS = " '’\xa0\u2009\u202f"
+
+
+def grouped(mark: str) -> str:
+    """A pattern for a whole number with its thousands set apart, either by `mark` or by spacers."""
+    return rf"[1-9][0-9]{{0,2}}(?:(?:[{mark}][0-9]{{3}})+|(?:[{SPACERS}][0-9]{{3}})+)"
+
+
 _SPELLINGS = {
-    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{3}})+)(?:[{mark}](\d+))?")
-    for mark, group in ((".", ","), (",", "."))
+    mark: re.compile(rf"(\d*|{grouped(group)})(?:[{mark}](\d+))?") for mark, group in ((".", ","), (",", "."))
 }
 
 
@@ -24,6 +32,8 @@ def readings(value: Any, decimal_mark: str = "") -> list[Decimal]:
         return [Decimal(text)]
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     match = _DRESSED.fullmatch(text.replace("−", "-"))
     if not match or (match[1] and match[2]):
         return []

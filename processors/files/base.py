@@ -1,0 +1,36 @@
+"""What the readers of all formats share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+MEGABYTE = 1024 * 1024
+LARGEST_FILE = 200 * MEGABYTE
+
+# A row of a table: its number in a spreadsheet, its stripped cells, what is wrong with it, and the
+# place just after it, in the format's own terms.
+Row = tuple[int, list[str], str, int]
+
+
+class Unreadable(Exception):
+    """The file is corrupt or ambiguous. The message gives the cause and the place, but not the file."""
+
+
+class Empty(Unreadable):
+    """The file has not even a header."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of `processors.files.forms.ReaderForm`. What is left empty is worked out."""
+
+    encoding: str = ""
+    delimiter: str = ""
+    header_row: int | None = None
+    decimal: str = ""
+    date_order: str = ""
+    text_columns: Sequence[str] = ()
+
+
+def shown(value: str) -> str:
+    """A value from a file, fit for a one-line message."""
+    return "".join(character if character.isprintable() else " " for character in value[:60])

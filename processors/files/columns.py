@@ -1,0 +1,177 @@
+"""Which columns hold numbers or dates, how those are spelled, and how a clean file would spell them.
+
+Evidence is gathered from the whole file. It is sought in many values at once, joined by line ends,
+because a look at each value in Python would take longer than all the rest of the reading.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from django.utils.translation import gettext as _
+
+from processors import dates, numbers
+from processors.files.base import Options, Unreadable, shown
+from processors.paths import fold
+
+# This many values decide what a column holds.
+_SAMPLE = 1000
+# A word in a column's name which says that its digits are no quantity.
+_IDENTIFIER = re.compile(
+    r"\b(id|phone|telephone|tel|mobile|fax|zip|postcode|code|sku|ip|version|inn|passport"
+    r"|телефон|тел|индекс|код|артикул|версия|инн|кпп|огрн|снилс|паспорт|оквэд)\b"
+)
+
+
+def _signed(body: str) -> str:
+    return rf"(?:[-−]?{body}|\({body}\)|{body}-)"
+
+
+def _whole_value(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\n({pattern})(?=\n)")
+
+
+# With a plus or a leading zero it is a phone or a code, and does not match.
+_POINT, _COMMA = (
+    _signed(rf"(?:0|[1-9][0-9]*|{numbers.grouped(group)})(?:[{mark}][0-9]+)?") for mark, group in (".,", ",.")
+)
+_NUMBER = {"point": re.compile(_POINT), "comma": re.compile(_COMMA)}
+_TO_PLAIN = {
+    "point": str.maketrans("", "", f"-−(),{numbers.SPACERS}"),
+    "comma": str.maketrans(",", ".", f"-−().{numbers.SPACERS}"),
+}
+_SMALL, _LARGE, _YEAR = r"(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2[0-9]|3[01])", r"(?:\d\d){1,2}(?:[,T ].*)?"
+_SIGNS = {
+    "number": {
+        "point": _whole_value(rf"(?!{_COMMA}\n){_POINT}"),
+        "comma": _whole_value(rf"(?!{_POINT}\n){_COMMA}"),
+        "unsure": _whole_value(_signed(r"[1-9][0-9]{0,2},[0-9]{3}")),
+        # Needs no mark to be read, unless the file has decimal commas.
+        "unsure_plain": _whole_value(_signed(r"[1-9][0-9]{0,2}\.[0-9]{3}")),
+        "untidy": _whole_value(r"(?!-?[0-9]+(?:\.[0-9]+)?\n).+"),
+    },
+    "date": {
+        "dmy": _whole_value(rf"{_LARGE}[./-]{_SMALL}[./-]{_YEAR}"),
+        "mdy": _whole_value(rf"{_SMALL}[./-]{_LARGE}[./-]{_YEAR}"),
+        "unsure": _whole_value(rf"(?!0?(\d+)[/-]0?\2[/-]){_SMALL}[/-]{_SMALL}[/-]{_YEAR}"),
+        "untidy": _whole_value(r"(?!\d{4}-\d\d-\d\d(?:T\d\d:\d\d:.*)?\n).+"),
+    },
+}
+_WAYS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
+# Digits with marks that make no number or date: a list, an address, a version.
+_LOOKALIKE = re.compile(r"[0-9]+(?:[.,/-] ?[0-9]+)+")
+_OCTET = r"(?:1\d\d|2[0-4]\d|25[0-5]|\d\d?)"
+_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
+_VERSION = re.compile(r"(?!\d\d\.\d\d\.)\d\d?\.\d\d?\.\d\d")
+_WITH_CLOCK = re.compile(r"([0-9./-]+)[ T]([01]?[0-9]|2[0-3])(:[0-5][0-9])(:[0-5][0-9])?")
+_ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?[.,Z+-]")
+
+
+def _kind_of(value: str) -> str:
+    if _ADDRESS.fullmatch(value) or _VERSION.fullmatch(value):
+        return "lookalike"
+    if any(pattern.fullmatch(value) for pattern in _NUMBER.values()):
+        return "number"
+    if dates.readings(value) or dates.readings(value, "mdy"):
+        return "date"
+    return "lookalike" if _LOOKALIKE.fullmatch(value) else "text"
+
+
+class Column:
+    def __init__(self, name: str, options: Options) -> None:
+        self.name = name
+        self.counts = dict.fromkeys(("number", "date", "lookalike", "text"), 0)
+        # The kinds that it may still turn out to hold, each with the row and value of every sign seen.
+        self.signs: dict[str, dict[str, tuple[int, str]]] = {"number": {}, "date": {}}
+        if fold(name) in map(fold, options.text_columns):
+            self.signs = {}
+        elif _IDENTIFIER.search(fold(name)):
+            del self.signs["number"]
+
+    def see(self, cells: Sequence[str], rows: Sequence[int]) -> None:
+        if not self.signs:
+            return
+        if (wanted := _SAMPLE - sum(self.counts.values())) > 0:
+            values = [cell for cell in cells if cell][:wanted]
+            for value in values:
+                self.counts[_kind_of(value)] += 1
+            if len(values) == wanted:
+                self.signs = {kind: seen for kind, seen in self.signs.items() if kind == self.kind()}
+        text = "\n".join(["", *cells, ""])
+        if text.count("\n") != len(cells) + 1:
+            text = "\n".join(["", *("" if "\n" in cell else cell for cell in cells), ""])
+        for kind, seen in self.signs.items():
+            for sign, pattern in _SIGNS[kind].items():
+                if sign not in seen and (match := pattern.search(text)):
+                    seen[sign] = rows[text.count("\n", 0, match.start())], match[1]
+
+    def kind(self) -> str:
+        """What it evidently holds, if anything. Some `n/a` among the values do not change that."""
+        for kind in self.signs:
+            count = self.counts[kind]
+            if count and count * 2 >= sum(self.counts.values()) and count >= self.counts["lookalike"] * 3:
+                return kind
+        return ""
+
+    def ways(self, kind: str) -> set[str]:
+        """The spellings that its values prove."""
+        return self.signs[kind].keys() & _WAYS[kind] if kind == self.kind() else set()
+
+
+def plan(columns: Sequence[Column], options: Options) -> list[list]:
+    """The index, kind and spelling of each column that needs rewriting."""
+    stated = {"number": options.decimal, "date": options.date_order}
+    in_file = {kind: {way for column in columns for way in column.ways(kind)} for kind in _WAYS}
+    steps = []
+    for index, column in enumerate(columns):
+        if not (kind := column.kind()):
+            continue
+        seen = column.signs[kind]
+        # One program wrote the file, so the other columns speak for one that has no evidence.
+        ways = column.ways(kind) or in_file[kind]
+        if kind == "date" and not column.ways(kind) and "unsure" not in seen:
+            ways = set()
+        way = stated[kind] or (min(ways) if len(ways) == 1 else "")
+        doubt = seen.get("unsure") or (seen.get("unsure_plain") if ways else None)
+        if doubt and not way:
+            raise _ambiguous(kind, column.name, *doubt)
+        if "untidy" in seen or (way == "comma" and "unsure_plain" in seen):
+            steps.append([index, kind, way])
+    return steps
+
+
+def _ambiguous(kind: str, name: str, row: int, value: str) -> Unreadable:
+    if kind == "number":
+        advice = _("set `decimal` to point or comma.")
+    else:
+        advice = _("set `date_order` to dmy or mdy.")
+    message = _("Row %(row)d, column “%(name)s”: “%(value)s” can be read in two ways: %(advice)s")
+    return Unreadable(message % {"row": row, "name": shown(name), "value": shown(value), "advice": advice})
+
+
+def rewriter(kind: str, way: str) -> Callable[[str], str]:
+    """A function that gives a value's clean spelling. What it cannot read, it leaves as typed."""
+    marks = sorted(_NUMBER, key=lambda mark: mark != way)
+
+    def number(value: str) -> str:
+        for mark in marks:
+            if _NUMBER[mark].fullmatch(value):
+                sign = "-" if value[0] in "-−(" or value[-1] == "-" else ""
+                return sign + value.translate(_TO_PLAIN[mark])
+        return value
+
+    @lru_cache(maxsize=16384)
+    def iso(value: str) -> str:
+        found = dates.readings(value, way)
+        return found[0].isoformat() if len(found) == 1 else ""
+
+    def date(value: str) -> str:
+        if _ZONED.match(value):
+            return f"{value[:10]}T{value[11:]}"
+        if parts := _WITH_CLOCK.fullmatch(value):
+            # Days repeat where moments do not, so the day alone is worth remembering.
+            day = iso(parts[1])
+            return f"{day}T{parts[2]:0>2}{parts[3]}{parts[4] or ':00'}" if day else value
+        return iso(value) or value
+
+    return number if kind == "number" else date
