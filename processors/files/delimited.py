@@ -21,7 +21,7 @@ DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}
 _LONGEST_ROW = 10 * MEGABYTE
 _BLOCK = 64 * 1024
 _UNDECODED = re.compile("[\ud800-\udfff]")
-_SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[;,\t ]*(?:\r\n?|\n|$)', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([\t!#-~])"?[;,\t ]*(?:\r\n?|\n|$)', re.IGNORECASE)
 # How exports stop a spreadsheet from dropping leading zeros.
 _TEXT_FORMULA = re.compile(r'^="([^"]*)"$')
 _OTHER_TEXT = re.compile(r'\s*(\{\s*"|\[\s*\{|<\?xml|<!doctype|<html|<table)', re.IGNORECASE)

@@ -25,11 +25,10 @@ def survey(rows: Iterator[Row], options: Options, start: int) -> Data:
         raise Unreadable(_("Row %(row)d has over %(most)d columns.") % {"row": cursor[0], "most": _WIDEST})
     names = headers.names(header)
     found = [columns.Column(name, options) for name in names]
-    repeats_header = _matcher(header)
     first = last = (0, header, "", 0)
     while batch := list(islice(rows, _BATCH)):
         first, last = first if first[0] else batch[0], batch[-1]
-        sound = [row for row in batch if not (row[2] or any(row[1][len(names) :]) or repeats_header(row[1]))]
+        sound = [row for row in batch if not (row[2] or any(row[1][len(names) :]))]
         row_numbers = [row[0] for row in sound]
         by_column = zip_longest(*(row[1] for row in sound), fillvalue="")
         for column, cells in zip(found, by_column, strict=False):
