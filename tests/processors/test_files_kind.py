@@ -3,7 +3,7 @@ import json
 import os
 
 import pytest
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError, call_command, load_command_class
 
 from processors import registry
 from processors.contract import Context
@@ -232,3 +232,8 @@ def test_preview_says_what_is_wrong_in_one_line(arguments, cause, status):
     with pytest.raises(CommandError, match=cause) as caught:
         preview(*arguments)
     assert (caught.value.returncode, str(caught.value).count("\n")) == (status, 0)
+
+
+def test_preview_explains_its_flags():
+    parser = load_command_class("config", "preview_file").create_parser("sluice", "preview_file")
+    assert "--date-order" in parser.format_help()

@@ -6,7 +6,6 @@ from typing import IO, Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from processors.files import folder, reader
 from processors.files.base import Options, Unreadable
@@ -19,10 +18,10 @@ def _flag(name: str) -> str:
 
 
 class Command(BaseCommand):
-    help = gettext_lazy("Print a file's rows as the file kind reads them, as JSON Lines.")  # type: ignore[assignment]
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: CommandParser) -> None:
+        parser.description = _("Print a file's rows as the file kind reads them, as JSON Lines.")
         parser.add_argument("path", help=_("Any file, or a path in the files folder."))
         for name, field in ReaderForm.base_fields.items():
             choices = ", ".join(choice for choice, _label in getattr(field, "choices", ()) if choice)
