@@ -87,10 +87,7 @@ def holds(item: Item, condition: Condition, tz: tzinfo) -> bool:
     if op in _ORDERINGS:
         return _ordered(name, left, op, right, tz)
     if op == "in":
-        return any(
-            same(left, member)
-            for member in (right if isinstance(right, list) else split_list(as_text(right)))
-        )
+        return any(same(left, member) for member in (right if isinstance(right, list) else split_list(as_text(right))))
     if op == "contains":
         if isinstance(left, list):
             return any(same(member, right) for member in left)

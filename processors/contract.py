@@ -11,6 +11,7 @@ from processors.failures import Failure
 from processors.forms import SettingsForm
 from processors.paths import Data
 from processors.templates import Escape, fill, template
+from storage.text import digest
 
 
 @dataclass(slots=True)
@@ -73,8 +74,10 @@ class Page:
 
     arrivals: list[Arrival]
     position: Data
-    # Names the larger thing that this page is cut from, such as one file.
+    # Names the larger thing, such as one file, while more of it is to come. Empty on its last page.
     unit: str = ""
+    # On a unit's last page, that unit's name. Cancel holds back the rest of the unit that it cut short.
+    ends: str = ""
     # Shown in the run log. A `problem` also marks the run, and fails it if nothing else was read.
     warning: str = ""
     problem: str = ""
@@ -86,8 +89,9 @@ class Context:
     # The connection's client: a processors.services.base.Service.
     service: Any = None
     zone: tzinfo = UTC
-    # The slot of a scheduled pass, else when the pass was started.
+    # The slot of a scheduled pass, else now; in local time.
     moment: datetime = field(default_factory=timezone.now)
+    scheduled: bool = False
     funnel_id: int = 0
     processor_id: int = 0
 
@@ -103,10 +107,17 @@ class Kind:
     delivers = False
     # Reports tokens of its own, so the daily budget applies even with no tariff.
     paid = False
+    # A person who runs it waits for it, as in a sync funnel.
+    inline = False
 
     def __init__(self, config: dict[str, Any], context: Context) -> None:
         self.config = config
         self.context = context
+
+    @classmethod
+    def decides_with(cls, config: dict[str, Any]) -> bool:
+        """Override this if it is a setting that makes the step decide. `config` lacks the defaults."""
+        return cls.decides
 
 
 class Source(Kind):
@@ -191,6 +202,16 @@ class Write:
 
 class Upsert(Effect):
     """The receiver can be searched by key, so a lost reply is settled by looking again."""
+
+    # The settings that say which list at the receiver is written to.
+    target_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def target(self) -> str:
+        """Stored ids hold only for as long as this stays the same: id 7 elsewhere is someone else's record."""
+        service = self.context.service
+        address = [service.connection.pk, *(service.config[name] for name in service.address_fields)]
+        return digest(self.name, *address, *(self.config[name] for name in self.target_fields))
 
     def find(self, item: Item) -> str:
         """The receiver's id for the item's key, or nothing."""

@@ -52,10 +52,7 @@ def _days(text: str, order: str) -> list[date]:
     if match := _YEAR_FIRST.fullmatch(text):
         candidates = [(match[1], int(match[3]), int(match[4]))]
     elif match := _YEAR_LAST.fullmatch(text):
-        day_first, month_first = (
-            (match[4], int(match[3]), int(match[1])),
-            (match[4], int(match[1]), int(match[3])),
-        )
+        day_first, month_first = ((match[4], int(match[3]), int(match[1])), (match[4], int(match[1]), int(match[3])))
         # No country that writes dates with dots puts the month first.
         order = order or ("dmy" if match[2] == "." else "")
         candidates = {"dmy": [day_first], "mdy": [month_first]}.get(order, [day_first, month_first])

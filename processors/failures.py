@@ -31,6 +31,8 @@ class Failure(Exception):
     """
 
     cls: FailureClass
+    # False when the engine gave this failure without asking the service.
+    called = True
 
     def __init__(
         self, message: object, *, uncertain: bool = False, retry_after: float | None = None, tokens: int = 0

@@ -52,9 +52,7 @@ class MappingField(forms.Field):
 
     takes_structure = True
 
-    def __init__(
-        self, *, choices: Sequence[tuple[str, Any]] = (), nested: bool = False, **options: Any
-    ) -> None:
+    def __init__(self, *, choices: Sequence[tuple[str, Any]] = (), nested: bool = False, **options: Any) -> None:
         self.nested = nested
         self.column = Column("value", gettext_lazy("Value"), choices)
         name = Column("name", gettext_lazy("Field"), names_field=True)
@@ -97,8 +95,7 @@ class RowsField(forms.Field):
             if name not in self.columns:
                 nearest = difflib.get_close_matches(name, self.columns, n=1, cutoff=0)[0]
                 raise ValidationError(
-                    _("Unknown key “%(name)s”. Did you mean “%(nearest)s”?"),
-                    params={"name": name, "nearest": nearest},
+                    _("Unknown key “%(name)s”. Did you mean “%(nearest)s”?"), params={"name": name, "nearest": nearest}
                 )
             texts = cell if isinstance(cell, list) and not self.columns[name].required else [cell]
             if not all(isinstance(text, str) for text in texts):

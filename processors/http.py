@@ -88,7 +88,7 @@ class _CheckedConnection(HTTPConnection):
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return opened
 
-    def request(self, *args: Any, **options: Any) -> None:  # type: ignore[override]
+    def request(self, *args: Any, **options: Any) -> None:
         call: _Call = _current.call
         if call.changes and self.last_used and time.monotonic() - self.last_used > FRESH_SECONDS:
             self.close()
@@ -107,7 +107,7 @@ class _CheckedConnection(HTTPConnection):
 
 
 class _CheckedHTTPSConnection(_CheckedConnection, HTTPSConnection):
-    default_port = HTTPSConnection.default_port
+    pass
 
 
 class _Pool(urllib3.HTTPConnectionPool):
@@ -179,6 +179,4 @@ def _why(error: Exception, call: _Call) -> str:
     if call.sent:
         return _("The connection was dropped before the reply came.")
     cause = next((part for part in error.args if isinstance(part, OSError)), error)
-    return _("Could not connect: %(cause)s.") % {
-        "cause": getattr(cause, "strerror", "") or type(cause).__name__
-    }
+    return _("Could not connect: %(cause)s.") % {"cause": getattr(cause, "strerror", "") or type(cause).__name__}

@@ -6,6 +6,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from processors import secrets
+from processors.failures import Broken
 from storage.fields import JSONText
 
 if TYPE_CHECKING:
@@ -30,6 +31,18 @@ class Configured(models.Model):
     @property
     def secrets(self) -> dict[str, str]:
         return secrets.unseal(self.sealed_secrets)
+
+    def with_stored_secrets(self, given: dict[str, Any]) -> dict[str, Any]:
+        """`given`, with the stored value of each secret that it leaves empty."""
+        try:
+            stored = self.secrets
+        except Broken:
+            # Entering them again is the way out when the key is lost.
+            if not any(given.get(name) for name in self.settings_form.secret_names()):
+                raise
+            return given
+        names = [name for name in self.settings_form.secret_names() if name in stored and not given.get(name)]
+        return {**given, **{name: stored[name] for name in names}}
 
     def configure(self, cleaned: dict[str, Any]) -> None:
         self.config, secret = self.settings_form.split(cleaned)
@@ -96,12 +109,7 @@ class Table(models.Model):
 
 class Row(models.Model):
     table = models.ForeignKey(
-        Table,
-        models.CASCADE,
-        related_name="rows",
-        db_index=False,
-        db_constraint=False,
-        verbose_name=_("table"),
+        Table, models.CASCADE, related_name="rows", db_index=False, db_constraint=False, verbose_name=_("table")
     )
     key = models.TextField(_("key"))
     key_hash = models.CharField(max_length=32, editable=False)

@@ -16,11 +16,7 @@ class SourceForm(SettingsForm):
     repeats = forms.ChoiceField(
         label=_("Admit a known key again"),
         initial="changed",
-        choices=[
-            ("changed", _("When its content has changed")),
-            ("never", _("Never")),
-            ("always", _("Always")),
-        ],
+        choices=[("changed", _("When its content has changed")), ("never", _("Never")), ("always", _("Always"))],
     )
     version = TemplateField(
         label=_("Version"),

@@ -30,10 +30,7 @@ def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
     now = bulk.moment(timezone.now())
     with locked(Lock.TABLE, table_id):
         stored = Row.objects.filter(table_id=table_id, key_hash__in=bulk.among(hashes))
-        latest = {
-            row[0]: row[1:]
-            for row in stored.values_list("key_hash", "id", bulk.raw("data"), "writer", "rank")
-        }
+        latest = {row[0]: row[1:] for row in stored.values_list("key_hash", "id", bulk.raw("data"), "writer", "rank")}
         new, changed = {}, {}
         for key_hash, each in zip(hashes, writes, strict=True):
             row_id, old_text, old_writer, old_rank = latest.get(key_hash, (None, None, None, ""))

@@ -184,9 +184,7 @@ def syntax_error(source: str) -> str:
     """What is wrong with a template, or nothing."""
     try:
         compiled = template(source)._compiled
-        unknown = (
-            [name for name in compiled.filter_names() if name not in _liquid.filters] if compiled else []
-        )
+        unknown = [name for name in compiled.filter_names() if name not in _liquid.filters] if compiled else []
     except LiquidError as error:
         return str(error.message)
     return _("there is no filter “%(name)s”") % {"name": unknown[0]} if unknown else ""

@@ -57,8 +57,7 @@ class RowsWidget(forms.Widget):
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
         context = super().get_context(name, None, attrs)
         rows = [
-            [(column, _cell(row.get(column.name, ""))) for column in self.columns]
-            for row in [*self.to_rows(value), {}]
+            [(column, _cell(row.get(column.name, ""))) for column in self.columns] for row in [*self.to_rows(value), {}]
         ]
         context["widget"].update(columns=self.columns, rows=rows)
         return context

@@ -25,8 +25,7 @@ def zone(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValidationError(
-            _("Unknown time zone “%(name)s”. Use a name such as Europe/Berlin, MSK or MSK+2."),
-            params={"name": name},
+            _("Unknown time zone “%(name)s”. Use a name such as Europe/Berlin, MSK or MSK+2."), params={"name": name}
         ) from None
 
 

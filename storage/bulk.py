@@ -35,8 +35,7 @@ def reserve_ids(model: Model, count: int) -> Sequence[int]:
             first = (cursor.fetchone() or [0])[0] + 1
             return range(first, first + count)
         cursor.execute(
-            "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)",
-            [table, count],
+            "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)", [table, count]
         )
         return [row[0] for row in cursor.fetchall()]
 

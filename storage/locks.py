@@ -26,3 +26,21 @@ def locked(lock: Lock, *ids: int) -> Iterator[None]:
                 for number in sorted(set(ids)) or [0]:
                     cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [int(lock), number])
         yield
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Reads that all see one moment, while others keep writing. It takes no lock."""
+    if connection.in_atomic_block:
+        yield
+    elif connection.vendor == "postgresql":
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+    else:
+        with connection.cursor() as cursor:
+            cursor.execute("BEGIN DEFERRED")
+            try:
+                yield
+            finally:
+                cursor.execute("ROLLBACK")

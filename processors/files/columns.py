@@ -141,10 +141,7 @@ def plan(columns: Sequence[Column], options: Options) -> list[list]:
 
 
 def _ambiguous(kind: str, name: str, row: int, value: str) -> Unreadable:
-    if kind == "number":
-        advice = _("set `decimal` to point or comma.")
-    else:
-        advice = _("set `date_order` to dmy or mdy.")
+    advice = _("set `decimal` to point or comma.") if kind == "number" else _("set `date_order` to dmy or mdy.")
     message = _("Row %(row)d, column “%(name)s”: “%(value)s” can be read in two ways: %(advice)s")
     return Unreadable(message % {"row": row, "name": shown(name), "value": shown(value), "advice": advice})
 

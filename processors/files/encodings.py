@@ -10,9 +10,7 @@ from processors.files.base import MEGABYTE, Unreadable
 
 _SAMPLE = 64 * 1024
 # UTF-32 comes first, since its mark starts with that of UTF-16.
-_MARKS = {
-    name: "\ufeff".encode(name) for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-}
+_MARKS = {name: "\ufeff".encode(name) for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")}
 # Reading resumes at a byte offset, which rules out the encodings that have shift states.
 _STATELESS = re.compile(
     r"ascii|utf-8|utf-16(-[lb]e)?|cp(125\d|437|8\d\d|9\d\d)|iso8859-\d+|koi8-\w|mac-\w+|gb\w+|big5|shift_jis|euc_kr"

@@ -18,9 +18,7 @@ from processors.files.base import Unreadable
 # A file is taken once it has not changed for this long.
 QUIET_SECONDS = 1.0
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
-_TEMPORARY = re.compile(
-    r"(^|/)(\.|~\$)|(\.(part|partial|filepart|tmp|temp|crdownload|swp)|~)$", re.IGNORECASE
-)
+_TEMPORARY = re.compile(r"(^|/)(\.|~\$)|(\.(part|partial|filepart|tmp|temp|crdownload|swp)|~)$", re.IGNORECASE)
 
 
 def root() -> Path:

@@ -26,9 +26,7 @@ class DelimiterField(forms.ChoiceField):
 
 class ReaderForm(SettingsForm):
     encoding = forms.CharField(
-        label=_("Encoding"),
-        required=False,
-        help_text=_("Such as windows-1251 or koi8-r. If empty, it is worked out."),
+        label=_("Encoding"), required=False, help_text=_("Such as windows-1251 or koi8-r. If empty, it is worked out.")
     )
     delimiter = DelimiterField(
         label=_("Delimiter"),

@@ -106,6 +106,7 @@ class File(PollingSource):
                 raise _StillWritten
             _respell(layout, progress)
             state = {"name": name, "stamp": stamp, "hash": _hash(stream), "layout": layout, "cursor": None}
+        unit = f"{name}:{state['hash']}"
         records = reader.read(stream, name, state["layout"], state["cursor"])
         ahead = list(islice(records, 1))
         while True:
@@ -117,10 +118,10 @@ class File(PollingSource):
             if not ahead:
                 break
             progress.reading = {**state, "cursor": batch[-1][1]}
-            yield Page(arrivals, {}, unit=f"{name}:{state['hash']}")
+            yield Page(arrivals, {}, unit=unit)
         progress.reading = {}
         progress.done[name] = [stamp, state["hash"]]
-        yield Page(arrivals, {})
+        yield Page(arrivals, {}, ends=unit)
 
 
 def _unread(progress: Progress, paths: dict[str, Path], stamps: dict[str, str]) -> list[str]:

@@ -23,17 +23,13 @@ class HttpRequestForm(SendForm):
     connection = ConnectionField("http")
     method = forms.ChoiceField(label=_("Method"), initial="POST", choices=[(name, name) for name in METHODS])
     path = TemplateField(label=_("Path"), required=False, help_text=_("Added to the connection's address."))
-    body = MappingField(
-        label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty.")
-    )
+    body = MappingField(label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty."))
     headers = MappingField(label=_("Headers"), required=False)
     save_as = forms.CharField(label=_("Save the reply as"), required=False, help_text=_("A field's name."))
     reads = forms.BooleanField(
         label=_("Only reads"),
         required=False,
-        help_text=_(
-            "The call changes nothing, as a search does, so it is simply retried. Always so for GET."
-        ),
+        help_text=_("The call changes nothing, as a search does, so it is simply retried. Always so for GET."),
     )
     part_size = forms.IntegerField(
         label=_("Records in one call"),
@@ -51,9 +47,7 @@ class HttpRequestForm(SendForm):
 
     def clean(self) -> dict[str, Any]:
         values = self.cleaned_data
-        if values.get("part_size", 1) > 1 and "{" in as_text(
-            [values.get("path"), *values.get("headers", {}).values()]
-        ):
+        if values.get("part_size", 1) > 1 and "{" in as_text([values.get("path"), *values.get("headers", {}).values()]):
             self.add_error("part_size", _("Records can share a call only if the path and headers are fixed."))
         return values
 
@@ -89,9 +83,7 @@ class HttpRequest(Send):
     def send_many(self, payloads: Sequence[dict[str, Any]], key: str) -> list[Receipt | Failure]:
         if self.part_size == 1:
             return [self.send(payloads[0], key)]
-        return [self.send({**payloads[0], "json": [each.get("json") for each in payloads]}, key)] * len(
-            payloads
-        )
+        return [self.send({**payloads[0], "json": [each.get("json") for each in payloads]}, key)] * len(payloads)
 
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         name = self.config["save_as"]

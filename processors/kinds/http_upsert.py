@@ -36,9 +36,7 @@ class HttpUpsertForm(SettingsForm):
         required=False,
         help_text=_("Gets a GET for read-back. If empty, read-back uses what the search finds."),
     )
-    body = MappingField(
-        label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty.")
-    )
+    body = MappingField(label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty."))
     save_as = forms.CharField(label=_("Save the id as"), required=False, help_text=_("A field's name."))
 
     def clean_find_path(self) -> str:
@@ -50,10 +48,9 @@ class HttpUpsertForm(SettingsForm):
 class HttpUpsert(Upsert):
     name = "http_upsert"
     title = _("HTTP upsert")
-    help = _(
-        "Finds each record in a service by its key, then updates or creates it. Never makes a second copy."
-    )
+    help = _("Finds each record in a service by its key, then updates or creates it. Never makes a second copy.")
     form = HttpUpsertForm
+    target_fields = ("create_path",)
 
     def prepare(self, item: Item) -> paths.Data:
         body = item.fill(self.config["body"]) if self.config["body"] else item.data
@@ -81,9 +78,7 @@ class HttpUpsert(Upsert):
         if not isinstance(found, dict) or id_name not in found:
             return None
         # Some searches give ids alone.
-        return (
-            found if len(found) > 1 else self._read(self._path("update_path", item, as_text(found[id_name])))
-        )
+        return found if len(found) > 1 else self._read(self._path("update_path", item, as_text(found[id_name])))
 
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         name = self.config["save_as"]

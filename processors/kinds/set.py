@@ -8,13 +8,9 @@ from processors.forms import SettingsForm
 
 class SetForm(SettingsForm):
     fields = MappingField(  # type: ignore[assignment]
-        label=_("Fields"),
-        nested=True,
-        help_text=_("Each template sees the record as it reached this step."),
+        label=_("Fields"), nested=True, help_text=_("Each template sees the record as it reached this step.")
     )
-    remove = ListField(
-        label=_("Remove"), required=False, help_text=_("Fields to drop afterwards, one a line.")
-    )
+    remove = ListField(label=_("Remove"), required=False, help_text=_("Fields to drop afterwards, one a line."))
 
 
 class Set(Step):

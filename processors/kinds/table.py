@@ -11,9 +11,7 @@ SUPERSEDED = _("Superseded by a newer revision.")
 
 
 class TableForm(SettingsForm):
-    table = forms.SlugField(
-        label=_("Table"), max_length=100, allow_unicode=True, help_text=_("Made on first use.")
-    )
+    table = forms.SlugField(label=_("Table"), max_length=100, allow_unicode=True, help_text=_("Made on first use."))
 
 
 class WriteTable(LocalStep):
@@ -29,9 +27,7 @@ class WriteTable(LocalStep):
         return Outcome()
 
     def store(self, items: Sequence[Item], outcomes: Sequence[Outcome]) -> None:
-        self.written = [
-            tables.RowWrite(item.key, item.data, item.rank, item.meta.get("hops", 0)) for item in items
-        ]
+        self.written = [tables.RowWrite(item.key, item.data, item.rank, item.meta.get("hops", 0)) for item in items]
         tables.write(self.config["table"], self.written, self.context.funnel_id)
         for write, outcome in zip(self.written, outcomes, strict=True):
             if write.result == "superseded":

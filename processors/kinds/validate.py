@@ -22,9 +22,7 @@ class ValidateForm(SettingsForm):
         help_text=_("An empty field passes, unless it is required."),
     )
     region = forms.CharField(
-        label=_("Region"),
-        initial="RU",
-        help_text=_("The country of phone numbers that have no code: RU, DE, US."),
+        label=_("Region"), initial="RU", help_text=_("The country of phone numbers that have no code: RU, DE, US.")
     )
     decimal = forms.ChoiceField(
         label=_("Decimal mark"), required=False, choices=DECIMAL_MARKS, help_text=_("Settles 1,250.")

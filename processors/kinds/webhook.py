@@ -11,9 +11,7 @@ class WebhookForm(SourceForm):
         label=_("Token"),
         required=False,
         validators=[
-            RegexValidator(
-                r"^[A-Za-z0-9._~-]{16,200}\Z", _("Use 16 to 200 letters, digits, dashes or underscores.")
-            )
+            RegexValidator(r"^[A-Za-z0-9._~-]{16,200}\Z", _("Use 16 to 200 letters, digits, dashes or underscores."))
         ],
         help_text=_("The secret part of the address, /hooks/<token>. Generated if empty."),
     )

@@ -11,15 +11,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from processors import http, secrets
-from processors.failures import (
-    Broken,
-    CredentialsRefused,
-    Failure,
-    Invalid,
-    NotFound,
-    RateLimited,
-    Unavailable,
-)
+from processors.failures import Broken, CredentialsRefused, Failure, Invalid, NotFound, RateLimited, Unavailable
 from processors.forms import SettingsForm
 from storage.text import dumps
 
@@ -69,9 +61,7 @@ class AddressField(forms.CharField):
         if value and not valid:
             raise ValidationError(_("Enter an address that starts with https:// or http://."))
         if value and parts.username:
-            raise ValidationError(
-                _("Put the user name and password into their own settings, not the address.")
-            )
+            raise ValidationError(_("Put the user name and password into their own settings, not the address."))
 
 
 @dataclass
@@ -112,9 +102,7 @@ class WebService(Service):
         if status in (404, 410):
             return NotFound(message)
         if status in (301, 307, 308):
-            return Broken(
-                _("The service has moved: correct the connection's address. %(reply)s") % {"reply": message}
-            )
+            return Broken(_("The service has moved: correct the connection's address. %(reply)s") % {"reply": message})
         if 400 <= status < 500 and status not in (408, 423, 425):
             return Invalid(message)
         return Unavailable(message, uncertain=status not in (408, 423, 425, 502, 503))
@@ -167,9 +155,7 @@ class WebService(Service):
                 self.authorize(outgoing)
             else:
                 outgoing.headers = {}
-            reply = http.request(
-                outgoing.method, outgoing.url, outgoing.headers, outgoing.body, changes=changes
-            )
+            reply = http.request(outgoing.method, outgoing.url, outgoing.headers, outgoing.body, changes=changes)
             target = urljoin(request.url, reply.headers.get("Location", ""))
             repeatable = request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)
             if not (300 <= reply.status < 400 and "Location" in reply.headers and repeatable):

@@ -1,0 +1,102 @@
+"""A funnel's processors and links in memory, and the rules that they must keep."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from django.utils.translation import gettext as _
+
+from funnels.models import Branch, Funnel, Link, Processor
+from processors.forms import SettingsError
+
+
+class Graph:
+    def __init__(self, funnel: Funnel) -> None:
+        self.funnel = funnel
+        self.processors = {each.pk: each for each in funnel.processors.present()}
+        self.links = list(Link.objects.filter(parent__funnel=funnel))
+        self._below: dict[int, list[Link]] = defaultdict(list)
+        self._above: dict[int, list[Link]] = defaultdict(list)
+        for link in self.links:
+            link.parent, link.child = self.processors[link.parent_id], self.processors[link.child_id]
+            self._below[link.parent_id].append(link)
+            self._above[link.child_id].append(link)
+
+    @property
+    def roots(self) -> list[Processor]:
+        return [each for each in self.processors.values() if not self._above[each.pk]]
+
+    def links_to(self, processor: Processor) -> list[Link]:
+        return self._above[processor.pk]
+
+    def links_from(self, processor: Processor) -> list[Link]:
+        return self._below[processor.pk]
+
+    def children(self, processor: Processor) -> list[Processor]:
+        return self._in_order({link.child_id for link in self._below[processor.pk]})
+
+    def with_descendants(self, starts: Iterable[Processor]) -> list[Processor]:
+        found: set[int] = set()
+        pending = [each.pk for each in starts]
+        while pending:
+            if (current := pending.pop()) not in found:
+                found.add(current)
+                pending += [link.child_id for link in self._below[current]]
+        return self._in_order(found)
+
+    def parents_first(self) -> list[Processor]:
+        sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(self.processors, ()))
+        for pk in self.processors:
+            sorter.add(pk, *(link.parent_id for link in self._above[pk]))
+        return [self.processors[pk] for pk in sorter.static_order()]
+
+    def _in_order(self, ids: set[int]) -> list[Processor]:
+        return [each for pk, each in self.processors.items() if pk in ids]
+
+    def check(self) -> None:
+        """Raise SettingsError, placed at a processor's name, unless every step can be reached."""
+        for name, times in Counter(each.name for each in self.processors.values()).items():
+            if times > 1:
+                raise SettingsError(_("Two processors have this name."), name)
+        for each in self.processors.values():
+            if each.is_source and self._above[each.pk]:
+                raise SettingsError(_("A source cannot come after another processor."), each.name)
+            if not each.is_source and not self._above[each.pk]:
+                raise SettingsError(_("A step must come after a source or another step."), each.name)
+        for link in self.links:
+            if link.branch not in branches(link.parent):
+                problem = (
+                    _("“%(parent)s” decides, so say which branch: %(parent)s.yes or %(parent)s.no.")
+                    if link.parent.kind_class.decides_with(link.parent.config)
+                    else _("“%(parent)s” does not decide, so it has no Yes or No branch.")
+                )
+                raise SettingsError(problem % {"parent": link.parent.name}, link.child.name)
+        try:
+            self.parents_first()
+        except CycleError as error:
+            names = [self.processors[pk].name for pk in error.args[1]]
+            raise SettingsError(_("The links make a loop: %(loop)s.") % {"loop": " → ".join(names)}, names[0]) from None
+
+    def warnings(self) -> list[str]:
+        """Keys belong to the funnel, so two sources must not give one key to different things."""
+        keyed = [(each, _fixed_start(each.config["key"])) for each in self.roots if each.config.get("key")]
+        return [
+            _(
+                "“%(first)s” and “%(second)s” could give the same key to different records. Unless they "
+                "bring the same things, start each key with its own word, as in form-{{ id }}."
+            )
+            % {"first": first.name, "second": second.name}
+            for index, (first, start) in enumerate(keyed)
+            for second, other in keyed[:index]
+            if start.startswith(other) or other.startswith(start)
+        ]
+
+
+def branches(processor: Processor) -> list[Branch]:
+    """The branches on which `processor` can have children."""
+    decides = processor.kind_class.decides_with(processor.config)
+    return [Branch.YES, Branch.NO, Branch.FAILURE] if decides else [Branch.NEXT, Branch.FAILURE]
+
+
+def _fixed_start(key: str) -> str:
+    return key.partition("{")[0]

@@ -1,0 +1,77 @@
+"""What an arrival is: its key, its content's hash and its version."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from processors import dates, numbers, paths
+from processors.contract import Arrival
+from processors.failures import Invalid
+from processors.templates import template
+from storage.text import digest, storable
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+
+
+@dataclass(slots=True)
+class Identity:
+    key: str
+    content_hash: str
+    # The key is only the content's hash.
+    keyless: bool = False
+    version: str = ""
+    problem: str = ""
+
+
+def identify(arrival: Arrival, config: dict[str, Any], tz: tzinfo) -> Identity:
+    """`config` is the source's. An arrival whose key cannot be worked out gets its hash, and a `problem`."""
+    content = content_hash(arrival.data)
+    try:
+        key = _key(arrival, config)
+        version = _version(arrival, config["version"], tz) if config.get("version") else ""
+    except Invalid as failure:
+        problem = _("The key cannot be worked out. %(cause)s") % {"cause": failure.message}
+        return Identity(content, content, keyless=True, problem=arrival.problem or problem)
+    if arrival.problem:
+        # Its cells may have slipped, so its key cannot be trusted to replace a good record's.
+        return Identity(content, content, keyless=True, problem=arrival.problem)
+    return Identity(key or content, content, not key, version)
+
+
+def content_hash(data: paths.Data) -> str:
+    """The same for the same fields in another order, or with their names spelt another way."""
+    folded = {paths.fold(name): value for name, value in data.items()}
+    return digest(_canonical(folded if len(folded) == len(data) else data))
+
+
+def _key(arrival: Arrival, config: dict[str, Any]) -> str:
+    if not config.get("key"):
+        return storable(arrival.key)
+    # Two records with an empty id would both be `form-`, and the second would overwrite the first.
+    values: list[str] = []
+
+    def seen(text: str) -> str:
+        values.append(text := text.strip())
+        return text
+
+    key = template(config["key"]).text(arrival.data, arrival.meta, seen).strip()
+    if not key or (values and not any(values)):
+        raise Invalid(_("Its fields are empty."))
+    return storable(key)
+
+
+def _version(arrival: Arrival, source: str, tz: tzinfo) -> str:
+    value = template(source).value(arrival.data, arrival.meta)
+    if (number := numbers.number(value)) is not None and number >= 0:
+        return f"{number:052.12f}"
+    if len(found := dates.readings(value)) == 1:
+        return f"{dates.as_moment(found[0], tz).astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}"
+    raise Invalid(_("The version “%(value)s” is not a number or a date.") % {"value": str(value)[:80]})
+
+
+def rank(version: str, record_id: int) -> str:
+    """Sorts the revisions of a key: by version where there is one, then by arrival."""
+    return f"{version} {record_id:015}"

@@ -1,0 +1,113 @@
+"""A worker's hold on a run: renewed in the background, and checked before every write and call."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.utils import timezone
+
+from funnels.models import Run
+from storage.locks import Lock, locked
+
+logger = logging.getLogger(__name__)
+LONGEST_RUN_SECONDS = 240
+LOOK_SECONDS = 0.5
+# The supervisor creates the file that this variable names, to ask its workers to stop.
+STOP_FILE_VARIABLE = "SLUICE_STOP_FILE"
+
+
+class LeaseLost(Exception):
+    """The run now belongs to the rescue. Write nothing more, and start no call."""
+
+
+class Halt(Exception):
+    """The run was asked to stop before this packet's call began."""
+
+
+def lease_end() -> datetime:
+    return timezone.now() + timedelta(seconds=settings.SLUICE_LEASE_SECONDS)
+
+
+def shutting_down() -> bool:
+    return os.path.exists(os.environ.get(STOP_FILE_VARIABLE, ""))
+
+
+class Lease:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._until = run.lease_until or timezone.now()
+        self._deadline = time.monotonic() + LONGEST_RUN_SECONDS
+        self._stop, self._over = threading.Event(), threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._keep, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+
+    @property
+    def should_stop(self) -> bool:
+        """Cancelled, paused, shutting down or out of time: start nothing new."""
+        return self._stop.is_set() or time.monotonic() > self._deadline
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def check(self) -> None:
+        if timezone.now() >= self._until:
+            raise LeaseLost
+
+    def sleep(self, seconds: float) -> None:
+        if self._stop.wait(min(seconds, self._deadline - time.monotonic())) or self.should_stop:
+            raise Halt
+
+    @contextmanager
+    def fenced(self, *other_funnels: int) -> Iterator[None]:
+        """A transaction under the funnel's lock that happens only if the lease still holds."""
+        with locked(Lock.FUNNEL, self.run.funnel_id, *other_funnels):
+            self._look()
+            yield
+
+    def _look(self) -> None:
+        state: Any = Run.objects.live().filter(pk=self.run.pk).values_list("cancel_requested", "funnel__paused_at")[:1]
+        for self.run.cancel_requested, self.run.funnel.paused_at in state:
+            if self.run.cancel_requested or self.run.funnel.paused_at or shutting_down():
+                self.stop()
+            return
+        self._until = timezone.now()
+        self.stop()
+        raise LeaseLost
+
+    def _keep(self) -> None:
+        renew_within = timedelta(seconds=settings.SLUICE_LEASE_SECONDS * 0.75)
+        try:
+            while not self._over.wait(LOOK_SECONDS):
+                try:
+                    self._watch()
+                    if self._until - timezone.now() < renew_within:
+                        self._renew()
+                except DatabaseError as error:
+                    logger.warning("Run %s could not renew its lease: %s", self.run.pk, error)
+                    connection.close()
+        finally:
+            connection.close()
+
+    def _watch(self) -> None:
+        going = Run.objects.live().filter(pk=self.run.pk, cancel_requested=False, funnel__paused_at=None)
+        if shutting_down() or not going.exists():
+            self.stop()
+
+    def _renew(self) -> None:
+        with locked(Lock.FUNNEL, self.run.funnel_id):
+            until = lease_end()
+            if Run.objects.live().filter(pk=self.run.pk).update(lease_until=until):
+                self._until = until

@@ -1,0 +1,317 @@
+"""What exists: funnels, their processors, and the links between them."""
+
+from datetime import date, datetime, time, tzinfo
+from typing import Any
+
+from django.conf import settings
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from funnels.windows import Window, every_day, working_days
+from processors import registry, zones
+from processors.contract import Context, Kind, PollingSource, Source
+from processors.failures import Broken, FailureClass
+from processors.forms import SettingsError, SettingsForm
+from processors.models import Configured, Connection
+from storage.fields import JSONText
+from storage.text import digest
+
+AT_LEAST_ONE = [MinValueValidator(1)]
+
+
+class Funnel(models.Model):
+    class Execution(models.TextChoices):
+        ASYNC = "async", _("In the background")
+        SYNC = "sync", _("At once, for whoever starts it")
+
+    class Siblings(models.TextChoices):
+        PARALLEL = "parallel", _("In parallel")
+        SEQUENTIAL = "sequential", _("One at a time, in order")
+
+    slug = models.SlugField(_("slug"), max_length=100, unique=True, help_text=_("Its name in commands and files."))
+    name = models.CharField(_("name"), max_length=200)
+    description = models.TextField(_("description"), blank=True)
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.PROTECT,
+        related_name="funnels",
+        verbose_name=_("owner"),
+        help_text=_("Gets the alerts and the daily mail."),
+    )
+    deputy = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name=_("deputy"),
+        help_text=_("Is told when the owner is away, or has not acknowledged an alert in four hours."),
+    )
+    time_zone = models.CharField(
+        _("time zone"),
+        max_length=64,
+        default=zones.default_zone_name,
+        validators=[zones.validate_zone],
+        help_text=_("Such as Europe/Berlin, MSK or MSK+2."),
+    )
+    work_days = JSONText(_("working days"), default=working_days)
+    work_from = models.TimeField(_("working hours from"), default=time(9))
+    work_to = models.TimeField(_("working hours to"), default=time(18))
+
+    execution = models.CharField(_("runs"), max_length=10, choices=Execution, default=Execution.ASYNC)
+    siblings = models.CharField(_("sibling steps run"), max_length=10, choices=Siblings, default=Siblings.PARALLEL)
+    amount_field = models.CharField(
+        _("amount field"), max_length=200, blank=True, help_text=_("Reconciliation adds this field up.")
+    )
+    hourly_limit = models.PositiveIntegerField(
+        _("records an hour"),
+        null=True,
+        blank=True,
+        validators=AT_LEAST_ONE,
+        help_text=_("Paces records from files and lists. Events are never paced."),
+    )
+    auto_reprocess = models.BooleanField(
+        _("reprocess after an outage"),
+        default=False,
+        help_text=_("Entries queued because a service was down go again by themselves when it is back."),
+    )
+    daily_budget = models.PositiveBigIntegerField(
+        _("tokens a day"),
+        null=True,
+        blank=True,
+        validators=AT_LEAST_ONE,
+        help_text=_("Once they are spent, paid steps wait for the next day."),
+    )
+    token_price = models.DecimalField(
+        _("price of 1,000 tokens"), max_digits=12, decimal_places=6, default=0, validators=[MinValueValidator(0)]
+    )
+
+    alert_failed_runs = models.PositiveSmallIntegerField(_("failed runs in a row"), default=3, validators=AT_LEAST_ONE)
+    alert_failure_percent = models.PositiveSmallIntegerField(
+        _("percent failing in an hour"), default=20, validators=[MaxValueValidator(100)]
+    )
+    alert_queue_size = models.PositiveIntegerField(_("entries in the queue"), default=10)
+    alert_queue_hours = models.PositiveSmallIntegerField(_("hours in the queue"), default=24, validators=AT_LEAST_ONE)
+    alert_paused_hours = models.PositiveSmallIntegerField(_("hours paused"), default=4, validators=AT_LEAST_ONE)
+    alert_silent_hours = models.PositiveSmallIntegerField(
+        _("working hours with no record"), null=True, blank=True, validators=AT_LEAST_ONE
+    )
+
+    paused_at = models.DateTimeField(_("paused since"), null=True, editable=False)
+    paused_until = models.DateTimeField(_("paused until"), null=True, editable=False)
+    # An archived funnel is also paused.
+    archived = models.BooleanField(_("archived"), default=False, editable=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("funnel")
+        verbose_name_plural = _("funnels")
+        permissions = [("operate_funnel", _("Can run, cancel, pause and approve"))]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def zone(self) -> tzinfo:
+        return zones.zone(self.time_zone)
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
+
+    @property
+    def is_sync(self) -> bool:
+        return self.execution == self.Execution.SYNC
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.is_sync or self.siblings == self.Siblings.SEQUENTIAL
+
+    @property
+    def working_hours(self) -> Window:
+        return Window(self.work_from, self.work_to, self.work_days, self.zone)
+
+    def day(self, moment: datetime | None = None) -> date:
+        return (moment or timezone.now()).astimezone(self.zone).date()
+
+
+class Mode(models.TextChoices):
+    AUTO = "auto", _("Auto")
+    MANUAL = "manual", _("Manual")
+
+
+class ProcessorQuerySet(models.QuerySet["Processor"]):
+    def present(self) -> "ProcessorQuerySet":
+        return self.filter(removed_at=None)
+
+
+class Processor(Configured):
+    funnel = models.ForeignKey(Funnel, models.CASCADE, related_name="processors", verbose_name=_("funnel"))
+    name = models.CharField(_("name"), max_length=100)
+    mode = models.CharField(
+        _("mode"),
+        max_length=10,
+        choices=Mode,
+        default=Mode.AUTO,
+        help_text=_("At a Manual step, records wait for a person."),
+    )
+    order = models.PositiveIntegerField(default=0, editable=False)
+    connection = models.ForeignKey(Connection, models.PROTECT, null=True, editable=False, related_name="processors")
+    # What starts an event source: a hash of a webhook's token, or the name of a watched table.
+    listens_to = models.CharField(max_length=120, blank=True, editable=False, db_index=True)
+
+    run_size = models.PositiveIntegerField(_("records in one run"), default=10_000, validators=AT_LEAST_ONE)
+    parallel_runs = models.PositiveSmallIntegerField(_("runs at once"), default=1, validators=AT_LEAST_ONE)
+    parallel_calls = models.PositiveSmallIntegerField(
+        _("calls at once"), default=4, validators=[MinValueValidator(1), MaxValueValidator(32)]
+    )
+    read_back = models.BooleanField(
+        _("read back"), default=False, help_text=_("Compare the receiver's copy ten minutes after sending.")
+    )
+    tokens_per_record = models.PositiveIntegerField(_("tokens a record"), default=0)
+
+    delay = models.DurationField(_("wait after the previous step"), null=True, blank=True)
+    run_at = models.DateTimeField(_("wait until"), null=True, blank=True)
+    window_from = models.TimeField(_("window opens"), null=True, blank=True)
+    window_to = models.TimeField(_("window closes"), null=True, blank=True)
+    window_days = JSONText(_("window days"), default=every_day)
+    window_time_zone = models.CharField(
+        _("window's time zone"),
+        max_length=64,
+        blank=True,
+        validators=[zones.validate_zone],
+        help_text=_("The funnel's if empty."),
+    )
+
+    # A removed processor stays as a row, so that its history can be read.
+    removed_at = models.DateTimeField(_("removed"), null=True, editable=False)
+
+    objects = ProcessorQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["order", "id"]
+        verbose_name = _("processor")
+        verbose_name_plural = _("processors")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def kind_class(self) -> type[Kind]:
+        return registry.kind(self.kind)
+
+    @property
+    def settings_form(self) -> type[SettingsForm]:
+        return self.kind_class.form
+
+    def is_a(self, base: type[Kind]) -> bool:
+        return issubclass(registry.kinds().get(self.kind, Kind), base)
+
+    @property
+    def is_source(self) -> bool:
+        return self.is_a(Source)
+
+    @property
+    def polls(self) -> bool:
+        return self.is_a(PollingSource)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.mode == Mode.AUTO
+
+    @property
+    def window(self) -> Window | None:
+        if self.window_from is None and self.window_to is None and len(self.window_days) == 7:
+            return None
+        tz = zones.zone(self.window_time_zone or self.funnel.time_zone)
+        return Window(self.window_from or time(), self.window_to or time(), self.window_days, tz)
+
+    @property
+    def open_config(self) -> dict[str, Any]:
+        """Its settings as a person gives them, without the secrets."""
+        return {"connection": self.connection.name, **self.config} if self.connection else dict(self.config)
+
+    @property
+    def webhook_url(self) -> str:
+        token = self.secrets.get("token") if self.kind == "webhook" else None
+        return f"{settings.SLUICE_URL}/hooks/{token}" if token else ""
+
+    @staticmethod
+    def hook_address(token: str) -> str:
+        # Looked up by hash, so the time that a look-up takes says nothing about the token.
+        return f"hook:{digest(token)}"
+
+    @staticmethod
+    def table_address(name: str) -> str:
+        return f"table:{name}"
+
+    def configure(self, cleaned: dict[str, Any]) -> None:
+        name = cleaned.get("connection")
+        self.connection = Connection.objects.get(name=name) if name else None
+        super().configure({key: value for key, value in cleaned.items() if key != "connection"})
+
+    def build(self, moment: datetime | None = None) -> Kind:
+        """Its kind, ready to work. Raises Broken if it cannot be."""
+        try:
+            config = self.settings_form.parse({**self.open_config, **self.secrets})
+        except SettingsError as error:
+            raise Broken(_("The settings are wrong: %(error)s") % {"error": error}) from None
+        context = Context(
+            service=self.connection.service() if self.connection else None,
+            zone=self.funnel.zone,
+            moment=moment or timezone.now().astimezone(self.funnel.zone),
+            funnel_id=self.funnel_id,
+            processor_id=self.pk,
+        )
+        return self.kind_class(config, context)
+
+
+class Progress(models.Model):
+    """What the engine knows about a processor. Kept apart, so that saving an edit cannot turn it back."""
+
+    processor = models.OneToOneField(Processor, models.CASCADE, primary_key=True, related_name="progress")
+    position = JSONText(default=dict)
+    # The unit, such as a file, that a source is in the middle of; and one whose reading was cancelled.
+    reading = models.TextField(blank=True)
+    cancelled_unit = models.TextField(blank=True)
+    last_read_at = models.DateTimeField(null=True)
+    last_ok_at = models.DateTimeField(null=True)
+    last_probe_at = models.DateTimeField(null=True)
+    # Why its runs fail, and when it tries again by itself.
+    fault = models.CharField(max_length=20, blank=True, choices=FailureClass)
+    fault_error = models.TextField(blank=True)
+    fault_since = models.DateTimeField(null=True)
+    faults_in_row = models.PositiveIntegerField(default=0)
+    retry_at = models.DateTimeField(null=True, db_index=True)
+    # Pacing: [time, count] of each release in the last hour, and when the next is due.
+    paced = JSONText(default=list)
+    pace_at = models.DateTimeField(null=True, db_index=True)
+
+    def __str__(self) -> str:
+        return str(self.processor)
+
+
+class Branch(models.TextChoices):
+    NEXT = "next", _("Next")
+    YES = "yes", _("Yes")
+    NO = "no", _("No")
+    FAILURE = "failure", _("Failure")
+
+
+class Link(models.Model):
+    parent = models.ForeignKey(Processor, models.CASCADE, related_name="child_links", verbose_name=_("parent"))
+    child = models.ForeignKey(Processor, models.CASCADE, related_name="parent_links", verbose_name=_("child"))
+    branch = models.CharField(_("branch"), max_length=10, choices=Branch, default=Branch.NEXT)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["parent", "child", "branch"], name="one_link_a_branch")]
+        verbose_name = _("link")
+        verbose_name_plural = _("links")
+
+    def __str__(self) -> str:
+        """As the funnel file spells it under `after`."""
+        return self.parent.name if self.branch == Branch.NEXT else f"{self.parent.name}.{self.branch}"

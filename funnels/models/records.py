@@ -1,0 +1,170 @@
+"""What arrived, and where it has been.
+
+These tables are written in bulk, so they have database defaults, few indexes and no foreign key
+constraints. Reconciliation, not the database, notices a missing row.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from funnels.models.graph import Branch, Funnel, Processor
+from storage.fields import Amount, JSONText
+from storage.text import digest
+
+UNCHECKED: dict[str, Any] = {"db_index": False, "db_constraint": False}
+
+
+class Record(models.Model):
+    """One thing that arrived. Retention empties it, and keeps the hashes so that it is still known."""
+
+    funnel = models.ForeignKey(Funnel, models.DO_NOTHING, related_name="records", verbose_name=_("funnel"), **UNCHECKED)
+    key = models.TextField(_("key"))
+    key_hash = models.CharField(max_length=32, db_index=False)
+    content_hash = models.CharField(max_length=32)
+    revision = models.PositiveIntegerField(_("revision"))
+    # The `version` template's value, in a form that sorts.
+    version = models.TextField(db_default="")
+    body = JSONText(_("original body"), null=True)
+    meta = JSONText(null=True)
+    amount = Amount(_("amount"))
+    received_at = models.DateTimeField(_("received"))
+    day = models.DateField(_("day"))
+    # Set when its packets are pruned: what they said.
+    outcome = models.CharField(max_length=10, db_default="")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["key_hash"], name="record_by_key"),
+            models.Index(fields=["funnel", "day"], name="record_by_day"),
+        ]
+        verbose_name = _("record")
+        verbose_name_plural = _("records")
+
+    def __str__(self) -> str:
+        return self.key
+
+    @staticmethod
+    def hash_of(funnel_id: int, key: str) -> str:
+        return digest(funnel_id, key)
+
+
+class State(models.TextChoices):
+    WAITING = "waiting", _("Waiting")
+    PARKED = "parked", _("Parked")
+    RUNNING = "running", _("Running")
+    DONE = "done", _("Done")
+    FILTERED = "filtered", _("Filtered")
+    QUEUED = "queued", _("Queued")
+    DIVERTED = "diverted", _("Diverted")
+    DISMISSED = "dismissed", _("Dismissed")
+
+
+UNFINISHED = (State.WAITING, State.PARKED, State.RUNNING)
+
+
+class Permit(models.IntegerChoices):
+    """Only a released packet is taken by a run."""
+
+    HELD = 0, _("Waiting for approval")
+    RELEASED = 1, _("Released")
+    WITHDRAWN = 2, _("Stopped by Cancel")
+
+
+class Reason(models.TextChoices):
+    """Why a packet is parked."""
+
+    DELAY = "delay", _("Waiting for its time")
+    WINDOW = "window", _("Waiting for the window to open")
+    RETRY = "retry", _("Waiting to be tried again")
+    PACING = "pacing", _("Held by the hourly limit")
+    LIMIT = "limit", _("Held by the connection's rate limit")
+    BUDGET = "budget", _("The day's tokens are spent")
+    LOOKUP = "lookup", _("Waiting for the receiver's search to catch up")
+    BUSY = "busy", _("The same key is being sent by another run")
+
+
+class Packet(models.Model):
+    """One record's stop at one processor."""
+
+    record = models.ForeignKey(Record, models.DO_NOTHING, related_name="packets", verbose_name=_("record"), **UNCHECKED)
+    processor = models.ForeignKey(
+        Processor, models.DO_NOTHING, related_name="packets", verbose_name=_("processor"), **UNCHECKED
+    )
+    parent_id = models.BigIntegerField(null=True)
+    run_id = models.BigIntegerField(null=True)
+    state = models.CharField(_("state"), max_length=10, choices=State)
+    permit = models.PositiveSmallIntegerField(_("permission"), choices=Permit)
+    # Its release passes to its descendants, as in a whole-funnel run.
+    sweeping = models.BooleanField(db_default=False)
+    # The first run of the sync pass that owns it. Workers leave it alone.
+    caller = models.BigIntegerField(null=True)
+    # Tells the parts of a split record apart; added to its key.
+    part = models.TextField(db_default="")
+
+    # Data is stored only where a step changed it. Otherwise it is that of the packet `holder`,
+    # or, with no holder, the record's body.
+    data = JSONText(null=True)
+    holder = models.ForeignKey("self", models.DO_NOTHING, null=True, related_name="+", **UNCHECKED)
+    # What a step made of it, when there is no child to hold that.
+    output = JSONText(null=True)
+
+    created_at = models.DateTimeField(_("arrived"))
+    due_at = models.DateTimeField(_("due"), null=True)
+    reason = models.CharField(_("reason"), max_length=10, choices=Reason, db_default="")
+    # A person said "send now": the step's timing does not apply.
+    rush = models.BooleanField(db_default=False)
+    attempts = models.PositiveSmallIntegerField(_("attempts"), db_default=0)
+    interruptions = models.PositiveSmallIntegerField(db_default=0)
+    errors = JSONText(null=True)
+    refused_at = models.DateTimeField(null=True)
+    limited_since = models.DateTimeField(null=True)
+    # The bulk part that it was first sent in, and is retried with.
+    bundle = models.CharField(max_length=32, db_default="")
+
+    finished_at = models.DateTimeField(_("finished"), null=True)
+    branch = models.CharField(_("branch"), max_length=10, choices=Branch, db_default="")
+    children = models.PositiveIntegerField(db_default=0)
+    delivered = models.BooleanField(_("delivered"), db_default=False)
+    remote_id = models.TextField(_("receiver's id"), db_default="")
+    note = models.TextField(_("note"), db_default="")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["record"], name="packet_by_record"),
+            models.Index(fields=["processor", "state", "permit", "id"], name="packet_by_state"),
+            models.Index(fields=["due_at"], name="packet_by_due_time", condition=models.Q(state="parked")),
+        ]
+        verbose_name = _("packet")
+        verbose_name_plural = _("packets")
+
+    def __str__(self) -> str:
+        return f"{self.record} → {self.processor}"
+
+    @property
+    def input(self) -> Any:
+        """The data as it reached the step."""
+        if self.data is not None:
+            return self.data
+        return self.holder.data if self.holder else self.record.body
+
+
+class DayTotal(models.Model):
+    """Counted at admission, apart from records and packets, so that reconciliation can disagree with it."""
+
+    funnel = models.ForeignKey(Funnel, models.CASCADE, related_name="totals", db_index=False)
+    day = models.DateField()
+    received = models.PositiveBigIntegerField(default=0)
+    duplicates = models.PositiveBigIntegerField(default=0)
+    received_amount = Amount(default=Decimal)
+    duplicates_amount = Amount(default=Decimal)
+    tokens = models.PositiveBigIntegerField(default=0)
+    last_received_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["funnel", "day"], name="one_total_a_day")]
+
+    def __str__(self) -> str:
+        return f"{self.funnel} {self.day}"

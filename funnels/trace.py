@@ -1,0 +1,86 @@
+"""One record's way, step by step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from funnels.models import Funnel, Packet, Permit, Reason, Record, State
+from processors import zones
+
+
+@dataclass
+class Stop:
+    packet: Packet
+    data: Any
+    # Field by field: [before, after]. None stands for a field that is not there.
+    changes: dict[str, list[Any]]
+    explanation: str
+
+
+def revisions(funnel: Funnel, key: str) -> QuerySet[Record]:
+    return Record.objects.filter(key_hash=Record.hash_of(funnel.pk, key)).order_by("revision", "id")
+
+
+def stops(record: Record) -> list[Stop]:
+    trail = list(record.packets.select_related("processor__progress", "holder").order_by("id"))
+    found = []
+    for packet in trail:
+        packet.record = record
+        # A step's output is the data of its children, unless they are the parts of a split or carry an error.
+        heirs = [each for each in trail if each.parent_id == packet.pk and each.part == packet.part]
+        passed_on = heirs[-1].data if heirs and packet.state == State.DONE else None
+        output = packet.output if passed_on is None else passed_on
+        changes = difference(packet.input, output) if output is not None else {}
+        found.append(Stop(packet, packet.input, changes, explain(packet, record.funnel)))
+    return found
+
+
+def difference(before: Any, after: Any) -> dict[str, list[Any]]:
+    before, after = before or {}, after or {}
+    return {name: [before.get(name), after.get(name)] for name in before | after if before.get(name) != after.get(name)}
+
+
+def explain(packet: Packet, funnel: Funnel) -> str:
+    """What became of a packet, or why it is where it is, in plain words."""
+    error = packet.errors[-1]["error"] if packet.errors else ""
+    match packet.state:
+        case State.WAITING:
+            return _waiting(packet, funnel)
+        case State.PARKED:
+            reason = Reason(packet.reason).label
+            until = zones.show(packet.due_at, funnel.zone) if packet.due_at else ""
+            return _("%(reason)s, until %(time)s.") % {"reason": reason, "time": until} if until else f"{reason}."
+        case State.RUNNING:
+            return _("Being handled now.")
+        case State.QUEUED:
+            return _("In the queue: %(error)s") % {"error": error}
+        case State.DIVERTED:
+            return _("Failed, and took the failure branch: %(error)s") % {"error": error}
+        case State.DISMISSED:
+            return _("Dismissed: %(reason)s") % {"reason": packet.note}
+    return f"{_finished(packet)} {packet.note}".strip()
+
+
+def _waiting(packet: Packet, funnel: Funnel) -> str:
+    if packet.permit == Permit.HELD:
+        return _("Waiting for approval.")
+    if packet.permit == Permit.WITHDRAWN:
+        return _("Stopped by Cancel. It waits for a person to run or dismiss it.")
+    if funnel.paused:
+        return _("Waiting for the funnel to be resumed.")
+    if problem := packet.processor.progress.fault_error:
+        return _("Waiting, as the step cannot work: %(error)s") % {"error": problem}
+    return _("Waiting for the next run.")
+
+
+def _finished(packet: Packet) -> str:
+    if packet.branch in ("yes", "no"):
+        went = _("Went to %(branch)s.") if packet.children else _("Went to %(branch)s, where the funnel ends.")
+        return went % {"branch": packet.get_branch_display()}
+    if packet.state == State.FILTERED:
+        return _("Filtered out.")
+    if packet.delivered:
+        return _("Delivered, with the id %(id)s.") % {"id": packet.remote_id} if packet.remote_id else _("Delivered.")
+    return _("Passed on.") if packet.children else _("The funnel ends here.")
