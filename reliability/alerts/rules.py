@@ -1,0 +1,170 @@
+"""The rules. Each looks at what is stored, for all funnels at once, so a missed tick misses nothing."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import Any
+
+from django.db.models import Count, F, Max, Min, Q, QuerySet, Sum
+from django.utils import timezone
+
+from funnels import packets
+from funnels.graph import Graph
+from funnels.models import Funnel, Packet, Processor, Progress, Reason, Run, State, Status, Trigger
+from processors.failures import PASSING, FailureClass
+from reliability import ladder
+from reliability.alerts.findings import Finding, cause_of, silence_of
+from reliability.models import DailyReport, QueueEntry
+
+Findings = Iterator[Finding]
+Rule = Callable[[], Findings]
+HOUR = timedelta(hours=1)
+FEWEST_FOR_A_RATE = 20
+UNBALANCED_FOR = timedelta(days=7)
+
+
+def service_trouble() -> Findings:
+    """Retries used up, and outcomes unknown."""
+    entries, recently = QueueEntry.objects, timezone.now() - HOUR
+    kinds = {
+        "retries": entries.open().filter(failure__in=PASSING),
+        "unknown": entries.open().filter(failure=FailureClass.UNKNOWN),
+        "diverted": entries.filter(status=QueueEntry.Status.DIVERTED, failure__in=PASSING, failed_at__gt=recently),
+    }
+    for rule, chosen in kinds.items():
+        for step, row in _by_processor(chosen, count=Count("*"), first=Min("created_at"), last=Max("failed_at")):
+            since = row["first"] - (timedelta() if rule == "unknown" else sum(ladder.STEPS, timedelta()))
+            if rule != "unknown" and step.connection and step.connection.down_since:
+                since = min(since, step.connection.down_since)
+            seen_at = row["last"] if rule == "diverted" else None
+            yield Finding(rule, cause_of(step, ""), step.funnel, since, row["count"], step, seen_at=seen_at)
+
+
+def failing_processors() -> Findings:
+    faulty = Progress.objects.exclude(fault="").filter(processor__removed_at=None)
+    for progress in faulty.select_related("processor__funnel", "processor__connection"):
+        step, since = progress.processor, progress.fault_since or timezone.now()
+        cause = cause_of(step, progress.fault)
+        if progress.fault == FailureClass.CREDENTIALS:
+            yield Finding("credentials", cause, step.funnel, since, packets.ready(step).count(), step)
+        elif progress.faults_in_row >= min(step.funnel.alert_failed_runs, len(ladder.STEPS) + 1):
+            # A service's own words may quote a record, so only ours are passed on.
+            detail = progress.fault_error.partition("HTTP ")[0]
+            yield Finding("failed_runs", cause, step.funnel, since, progress.faults_in_row, step, detail)
+
+
+def failing_packets() -> Findings:
+    recent = Run.objects.filter(funnel__in=Funnel.objects.all(), finished_at__gt=timezone.now() - HOUR)
+    # A retry is the same packet again: it must not make one slow record look like many.
+    first_tries = ~Q(trigger__in=[Trigger.RETRY, Trigger.REPROCESS])
+    troubled = recent.filter(processor__in=recent.filter(first_tries, failed__gt=0).values("processor_id"))
+    for step, row in _by_processor(
+        troubled.filter(first_tries),
+        tried=Sum("handled"),
+        lost=Sum("failed"),
+        silent=Sum("unanswered"),
+        first=Min("started_at", filter=Q(failed__gt=0)),
+        last=Max("finished_at", filter=Q(failed__gt=0)),
+    ):
+        funnel = step.funnel
+        cause = cause_of(step, "") if row["silent"] * 2 >= row["lost"] else f"queue:{funnel.pk}"
+        if row["tried"] >= FEWEST_FOR_A_RATE and row["lost"] * 100 > row["tried"] * funnel.alert_failure_percent:
+            yield Finding(
+                "failure_rate", cause, funnel, row["first"], row["lost"], step, str(row["tried"]), row["last"]
+            )
+        if row["silent"]:
+            yield from _nothing_through(step, row["last"])
+
+
+def _nothing_through(step: Processor, last: datetime) -> Findings:
+    runs = step.runs.filter(status=Status.SUCCEEDED, handled__gt=0).order_by("-id")[:100]
+    in_row = takewhile(lambda run: run.unanswered == run.handled, runs)
+    fresh = [run for run in in_row if run.trigger not in (Trigger.RETRY, Trigger.REPROCESS)]
+    if len(fresh) >= step.funnel.alert_failed_runs:
+        yield Finding(
+            "unanswered", cause_of(step, ""), step.funnel, fresh[-1].queued_at, len(fresh), step, seen_at=last
+        )
+
+
+def long_queues() -> Findings:
+    # Entries from an outage belong to that outage's incident.
+    entries = QueueEntry.objects.open().exclude(failure__in=[*PASSING, FailureClass.UNKNOWN])
+    circling = Q(failure=FailureClass.LOGIC, processor__kind="table_change")
+    for step, row in _by_processor(entries.filter(circling), count=Count("*"), first=Min("created_at")):
+        yield Finding("circle", f"circle:{step.funnel_id}", step.funnel, row["first"], row["count"], step)
+    rows = entries.exclude(circling).values_list("funnel_id").annotate(count=Count("*"), first=Min("created_at"))
+    for funnel_id, count, first in rows:
+        funnel = Funnel.objects.get(pk=funnel_id)
+        if count > funnel.alert_queue_size or timezone.now() - first >= funnel.alert_queue_hours * HOUR:
+            yield Finding("queue", f"queue:{funnel_id}", funnel, first, count)
+
+
+def spent_budgets() -> Findings:
+    held = Packet.objects.filter(processor__in=_steps(funnel__daily_budget__isnull=False), state=State.PARKED)
+    for step, row in _by_processor(held.filter(reason=Reason.BUDGET), count=Count("*"), first=Min("created_at")):
+        yield Finding("budget", f"budget:{step.funnel_id}", step.funnel, row["first"], row["count"], step)
+
+
+def packets_left() -> Findings:
+    now = timezone.now()
+    waiting = Packet.objects.filter(processor__in=_steps(funnel__paused_at=None), state=State.WAITING)
+    old = waiting.filter(created_at__lte=now - HOUR)
+    for step, row in _by_processor(old, count=Count("*"), first=Min("created_at")):
+        funnel, cause = step.funnel, f"waiting:{step.funnel_id}"
+        if step.runs.pending().exists() or _is_explained(step):
+            continue
+        if not step.is_auto:
+            if funnel.working_hours.after(row["first"], funnel.working_hours.length) <= now:
+                yield Finding("approval", cause, funnel, row["first"], row["count"], step)
+        # Packets that have just come due are old, but have not been left.
+        elif not step.runs.filter(trigger__in=[Trigger.DUE, Trigger.RETRY], finished_at__gt=now - HOUR).exists():
+            yield Finding("left", cause, funnel, row["first"], row["count"], step)
+
+
+def _is_explained(step: Processor) -> bool:
+    """It, or a processor above it, cannot work, and that has an alert of its own."""
+    faulty = step.funnel.processors.present().exclude(progress__fault="")
+    return step in Graph(step.funnel).with_descendants(faulty)
+
+
+def quiet_funnels() -> Findings:
+    now = timezone.now()
+    for funnel in Funnel.objects.filter(paused_at__isnull=False, paused_until=None):
+        if funnel.paused_at and now - funnel.paused_at >= funnel.alert_paused_hours * HOUR:
+            yield Finding("paused", silence_of(funnel), funnel, funnel.paused_at)
+    watched = Funnel.objects.filter(alert_silent_hours__isnull=False, paused_until=None)
+    for funnel in watched.annotate(last=Max("totals__last_received_at")):
+        since = funnel.last or funnel.created_at
+        if funnel.working_hours.after(since, (funnel.alert_silent_hours or 0) * HOUR) <= now:
+            yield Finding("no_records", silence_of(funnel), funnel, since)
+
+
+def unbalanced_days() -> Findings:
+    reports = DailyReport.objects.filter(balanced=False, day__gte=(timezone.now() - UNBALANCED_FOR).date())
+    for report in reports.select_related("funnel"):
+        cause = f"balance:{report.funnel_id}:{report.day}"
+        yield Finding(
+            "unbalanced", cause, report.funnel, report.checked_at, report.counts["lost"], None, str(report.day)
+        )
+
+
+def _steps(**conditions: Any) -> QuerySet[Processor]:
+    return Processor.objects.present().filter(**conditions)
+
+
+def _by_processor(rows: QuerySet[Any], **figures: Any) -> Iterator[tuple[Processor, dict[str, Any]]]:
+    found = {row["step"]: row for row in rows.order_by().values(step=F("processor_id")).annotate(**figures)}
+    for step in Processor.objects.filter(pk__in=found).select_related("funnel", "connection"):
+        yield step, found[step.pk]
+
+
+RULES: list[Rule] = [
+    service_trouble,
+    failing_processors,
+    failing_packets,
+    long_queues,
+    spent_budgets,
+    packets_left,
+    quiet_funnels,
+    unbalanced_days,
+]

@@ -1,0 +1,178 @@
+"""The unprocessed queue. Every change happens under the funnel's lock, so two people cause one action."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.utils import timezone
+
+from funnels import parcels as parcel_store
+from funnels.models import Packet, Permit, Processor, Record, State
+from funnels.parcels import Parcel
+from processors import paths
+from processors.contract import Send
+from processors.failures import Failure, FailureClass
+from reliability import sends
+from reliability.ledger import KeyState
+from reliability.models import Action, IdempotencyKey, QueueEntry
+from storage import bulk
+from storage.locks import Lock, locked
+from storage.text import digest, storable
+
+Entries = QuerySet[QueueEntry]
+Status = QueueEntry.Status
+_PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
+
+
+def add(processor: Processor, failed: Sequence[tuple[Parcel, Failure, bool]]) -> None:
+    """An entry for each (parcel, failure, whether it was diverted). The caller sets the packets' states."""
+    if not failed:
+        return
+    now = timezone.now()
+    records = Record.objects.filter(pk__in=bulk.among([parcel.record_id for parcel, _, _ in failed]))
+    bodies = dict(records.values_list("pk", "body"))
+    QueueEntry.objects.bulk_create(
+        [
+            QueueEntry(
+                funnel_id=processor.funnel_id,
+                processor=processor,
+                packet_id=parcel.id,
+                record_id=parcel.record_id,
+                key=parcel.item.key,
+                failure=failure.cls,
+                error=failure.message,
+                cause=_PARTICULARS.sub("…", failure.message)[:200],
+                body=bodies.get(parcel.record_id),
+                data=parcel.item.data,
+                status=Status.DIVERTED if diverted else Status.OPEN,
+                closed_at=now if diverted else None,
+            )
+            for parcel, failure, diverted in failed
+        ],
+        update_conflicts=True,
+        unique_fields=["packet"],
+        update_fields=[
+            "processor",
+            "key",
+            "failure",
+            "error",
+            "cause",
+            "status",
+            "failed_at",
+            "closed_at",
+            "body",
+            "data",
+            "corrected",
+        ],
+    )
+
+
+def correct(entry: QueueEntry, changes: Mapping[str, Any], user: User | None) -> bool:
+    """Change fields, by name or dotted path, of the data to reprocess. False if the entry has been closed."""
+    with _chosen(QueueEntry.objects.filter(pk=entry.pk), replayable=True) as chosen:
+        if not (current := chosen.first()):
+            return False
+        data = current.current
+        for path, value in changes.items():
+            data = paths.replaced(data, path, value)
+        if data != current.current:
+            chosen.update(corrected=data)
+            _log(chosen, Action.Verb.CORRECT, user, ", ".join(changes))
+    return True
+
+
+def reprocess(entries: Entries, user: User | None, *, attempts: int = 0, note: str = "") -> dict[int, int]:
+    """Send entries back to the step that failed. For an `unknown` one, this is "Send again".
+
+    Returns how many went to each processor, by its id. `attempts` is where on the ladder they start.
+    """
+    with _chosen(entries.filter(processor__removed_at=None), replayable=True) as chosen:
+        _settle_doubt(chosen.filter(failure=FailureClass.UNKNOWN), KeyState.OPEN)
+        # What read-back found wrong was sent, and has to be sent again.
+        wrong = chosen.filter(failure=FailureClass.LOGIC)
+        IdempotencyKey.objects.filter(
+            record_id__in=wrong.values("record_id"), packet_id__in=wrong.values("packet_id"), state=KeyState.DONE
+        ).update(state=KeyState.OPEN)
+        corrections = QueueEntry.objects.filter(packet_id=OuterRef("pk")).values("corrected")
+        _packets(chosen.exclude(corrected=None)).update(data=Subquery(corrections))
+        _log(chosen, Action.Verb.REPROCESS, user, note)
+        return _reopen(chosen, Status.REPROCESSED, attempts)
+
+
+def confirm(entries: Entries, user: User | None) -> dict[int, int]:
+    """`unknown` entries did arrive. Their packets pass the step as already sent, and go on."""
+    with _chosen(entries.filter(failure=FailureClass.UNKNOWN)) as chosen:
+        _settle_doubt(chosen, KeyState.DONE)
+        _log(chosen, Action.Verb.CONFIRM, user)
+        return _reopen(chosen, Status.CONFIRMED, 0)
+
+
+def dismiss(entries: Entries, user: User | None, reason: str) -> int:
+    with _chosen(entries) as chosen:
+        now = timezone.now()
+        _packets(chosen).update(state=State.DISMISSED, finished_at=now, note=storable(reason))
+        _log(chosen, Action.Verb.DISMISS, user, reason)
+        return chosen.update(status=Status.DISMISSED, closed_at=now)
+
+
+def funnel_ids(entries: Entries) -> list[int]:
+    return list(entries.order_by().values_list("funnel_id", flat=True).distinct())
+
+
+@contextmanager
+def _chosen(entries: Entries, *, replayable: bool = False) -> Iterator[Entries]:
+    """Those of `entries` that can still be acted on, pinned by id and locked."""
+    with locked(Lock.FUNNEL, *funnel_ids(entries)):
+        statuses = [Status.OPEN, Status.DIVERTED] if replayable else [Status.OPEN]
+        ids = entries.filter(status__in=statuses).exclude(data=None).values_list("pk", flat=True)
+        yield QueueEntry.objects.filter(pk__in=bulk.among(list(ids)))
+
+
+def _packets(entries: Entries) -> QuerySet[Packet]:
+    return Packet.objects.filter(pk__in=entries.values("packet_id"))
+
+
+def _reopen(entries: Entries, status: Status, attempts: int) -> dict[int, int]:
+    _packets(entries).update(
+        state=State.WAITING,
+        permit=Permit.RELEASED,
+        caller=None,
+        attempts=attempts,
+        interruptions=0,
+        refused_at=None,
+        limited_since=None,
+        finished_at=None,
+        reason="",
+    )
+    entries.update(status=status, closed_at=timezone.now())
+    counts: dict[int, int] = {}
+    for processor_id in entries.values_list("processor_id", flat=True):
+        counts[processor_id] = counts.get(processor_id, 0) + 1
+    return counts
+
+
+def _settle_doubt(entries: Entries, state: IdempotencyKey.State) -> None:
+    for processor in Processor.objects.filter(pk__in=entries.values("processor_id")):
+        if not isinstance(kind := processor.build(), Send):
+            continue
+        held = parcel_store.load(_packets(entries.filter(processor=processor)))
+        digests = [digest(storable(sends.key_of(kind, parcel.item))) for parcel in held]
+        doubted = processor.keys.filter(digest__in=bulk.among(digests), state__in=[KeyState.BEGUN, KeyState.UNKNOWN])
+        # A key that a live run has begun is that run's to finish.
+        doubted = doubted.exclude(state=KeyState.BEGUN, run_id__in=processor.runs.live().values("pk"))
+        doubted.update(state=state, updated_at=timezone.now())
+        if state == KeyState.DONE:
+            # The step's once key may have been edited since. The new one must not send it either.
+            IdempotencyKey.objects.bulk_create(
+                [IdempotencyKey(processor=processor, digest=each, state=state) for each in digests],
+                ignore_conflicts=True,
+            )
+
+
+def _log(entries: Entries, verb: Action.Verb, user: User | None, note: str = "") -> None:
+    shared = (bulk.moment(timezone.now()), user.pk if user else None, str(verb), storable(note))
+    rows = [(*pair, *shared) for pair in entries.values_list("pk", "funnel_id")]
+    bulk.insert(Action, ["entry_id", "funnel_id", "at", "user_id", "verb", "note"], rows)

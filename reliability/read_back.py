@@ -1,0 +1,124 @@
+"""Read-back: does the receiver hold what was sent?"""
+
+import time
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from funnels import packets, parcels
+from funnels.models import Funnel, Processor, State
+from funnels.parcels import Parcel, Wait
+from processors import dates, paths
+from processors.conditions import same
+from processors.contract import Upsert
+from processors.failures import Failure, FailureClass, Invalid, WrongResult
+from processors.templates import as_text
+from reliability import connections, ladder, queue
+from reliability.models import IdempotencyKey
+from storage.locks import Lock, locked
+
+Keys = QuerySet[IdempotencyKey]
+Problem = dict[str, str]
+# The tick gives read-back this long, and leaves the rest to the next.
+TICK_SECONDS = 15
+
+
+def check_day(funnel: Funnel, day: date) -> list[Problem]:
+    """On demand: every key whose latest revision arrived on `day`."""
+    return _check(IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day), float("inf"))
+
+
+def check_due(*, all_of_it: bool = False) -> None:
+    due = IdempotencyKey.objects.filter(read_back_at__lte=timezone.now(), processor__funnel__paused_at=None)
+    _check(due, float("inf") if all_of_it else time.monotonic() + TICK_SECONDS)
+
+
+def differences(sent: Any, held: Any) -> list[str]:
+    """The fields that were sent and that the receiver holds otherwise. It may add fields, and retype them."""
+    found = []
+    for path, value in paths.leaves(sent):
+        theirs = held
+        for name in path:
+            theirs = paths.child(theirs, name)
+        if not _alike(value, theirs):
+            shown = "" if theirs is paths.MISSING else as_text(theirs)[:80]
+            values = {"field": ".".join(path), "theirs": shown, "ours": as_text(value)[:80]}
+            found.append(_("%(field)s: “%(theirs)s” in place of: “%(ours)s”") % values)
+    return found
+
+
+def _alike(ours: Any, theirs: Any) -> bool:
+    if paths.is_blank(ours) or paths.is_blank(theirs):
+        return paths.is_blank(ours) == paths.is_blank(theirs)
+    # A day may come back as that day's midnight.
+    return same(ours, theirs) or (bool(dates.readings(ours)) and as_text(theirs).startswith(f"{ours}T00:00"))
+
+
+def _check(keys: Keys, deadline: float) -> list[Problem]:
+    keys = keys.filter(state=IdempotencyKey.State.DONE).exclude(sent=None)
+    problems = []
+    for processor in Processor.objects.present().filter(pk__in=keys.values("processor_id")):
+        lines = keys.filter(processor=processor)
+        try:
+            problems += _check_step(processor, lines, deadline)
+        except (Failure, Wait) as trouble:
+            if isinstance(trouble, Failure) and trouble.cls == FailureClass.RATE_LIMITED and processor.connection_id:
+                connections.pause(processor.connection_id, trouble.retry_after)
+            with transaction.atomic():
+                lines.exclude(read_back_at=None).update(read_back_at=timezone.now() + ladder.PROBE_EVERY)
+            cause = trouble.message if isinstance(trouble, Failure) else trouble.reason.label
+            problem = _("“%(step)s” could not be read back: %(cause)s") % {"step": processor, "cause": cause}
+            problems.append({"key": "", "problem": problem})
+    return problems
+
+
+def _check_step(processor: Processor, lines: Keys, deadline: float) -> list[Problem]:
+    if not isinstance(kind := processor.build(), Upsert):
+        return []
+    kind.context.service.before_call = connections.Gate(processor.connection_id, lambda: None, time.sleep).before_call
+    problems = []
+    for pk in list(lines.order_by("id").values_list("pk", flat=True)):
+        if time.monotonic() > deadline:
+            break
+        if not (line := lines.filter(pk=pk).first()):
+            continue
+        found = parcels.load(packets.by_id([line.packet_id or 0])) if line.target == kind.target else []
+        problem = _compare(kind, found[0], line) if found else ""
+        if _conclude(processor, line, found, problem):
+            problems.append({"key": line.key, "problem": problem})
+    return problems
+
+
+def _compare(kind: Upsert, parcel: Parcel, line: IdempotencyKey) -> str:
+    try:
+        held = kind.fetch(parcel.item, line.remote_id)
+    except Invalid as failure:
+        return _("could not be read back: %(cause)s") % {"cause": failure.message}
+    if held is None:
+        return _("missing at the receiver")
+    found = differences(line.sent, held)
+    return _("differs at the receiver: %(fields)s") % {"fields": "; ".join(found)} if found else ""
+
+
+def _conclude(processor: Processor, line: IdempotencyKey, found: Sequence[Parcel], problem: str) -> bool:
+    """Queue the packet if there is a problem. False if there is none, or the key was written again meanwhile."""
+    if not problem and line.read_back_at is None:
+        return False
+    with locked(Lock.FUNNEL, processor.funnel_id):
+        unchanged = IdempotencyKey.objects.filter(pk=line.pk, updated_at=line.updated_at)
+        if not (unchanged.update(read_back_at=None) and problem):
+            return False
+        parcel, failure = found[0], WrongResult(problem)
+        errors = parcel.errors_with(failure, timezone.now())
+        if (
+            packets.by_id([parcel.id])
+            .filter(state=State.DONE)
+            .update(state=State.QUEUED, delivered=False, errors=errors)
+        ):
+            queue.add(processor, [(parcel, failure, False)])
+    return True

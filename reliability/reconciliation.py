@@ -1,0 +1,172 @@
+"""The daily balance. `received` comes from admission and the rest from the packets, independently."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet, TextField
+from django.db.models.expressions import RawSQL
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from funnels.models import DayTotal, Funnel, Packet, Record
+from reliability.models import DailyReport
+from storage import bulk
+from storage.locks import snapshot
+
+LINES = {
+    "received": gettext_lazy("Received"),
+    "duplicates": gettext_lazy("Duplicates"),
+    "delivered": gettext_lazy("Delivered"),
+    "filtered": gettext_lazy("Filtered"),
+    "in_flight": gettext_lazy("In flight"),
+    "queued": gettext_lazy("Queued"),
+    "diverted": gettext_lazy("Diverted"),
+    "dismissed": gettext_lazy("Dismissed"),
+    "lost": gettext_lazy("Lost"),
+}
+FINISHED = ("delivered", "filtered", "diverted", "dismissed")
+
+# A record counts once, as the first outcome that applies. One that retention has emptied keeps its last.
+_OUTCOME = f"""
+    CASE WHEN {Record._meta.db_table}.outcome <> '' THEN {Record._meta.db_table}.outcome ELSE (
+        SELECT CASE
+            WHEN count(*) = count(p.parent_id) THEN 'lost'
+            WHEN max(CASE WHEN p.children > 0 AND p.children > (
+                SELECT count(*) FROM {Packet._meta.db_table} c
+                WHERE c.record_id = p.record_id AND c.parent_id = p.id
+            ) THEN 1 ELSE 0 END) = 1 THEN 'lost'
+            ELSE CASE min(CASE
+                WHEN p.state = 'queued' THEN 1
+                WHEN p.state IN ('waiting', 'parked', 'running') THEN 2
+                WHEN p.state = 'dismissed' THEN 3
+                WHEN p.state = 'diverted' THEN 4
+                WHEN p.delivered THEN 5
+                ELSE 6
+            END)
+                WHEN 1 THEN 'queued' WHEN 2 THEN 'in_flight' WHEN 3 THEN 'dismissed'
+                WHEN 4 THEN 'diverted' WHEN 5 THEN 'delivered' ELSE 'filtered'
+            END
+        END
+        FROM {Packet._meta.db_table} p WHERE p.record_id = {Record._meta.db_table}.id
+    ) END
+"""
+
+
+@dataclass
+class Balance:
+    day: date
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(LINES, 0))
+    amounts: dict[str, Decimal] = field(default_factory=lambda: dict.fromkeys(LINES, Decimal()))
+    # {"processor": id, "name", "count", "amount"} for each step that delivered something.
+    destinations: list[dict[str, Any]] = field(default_factory=list)
+    # {"key", "problem"}
+    problems: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def arrived(self) -> int:
+        return self.counts["received"] - self.counts["duplicates"]
+
+    def as_json(self) -> dict[str, Any]:
+        amounts = {name: format(amount.normalize(), "f") for name, amount in self.amounts.items()}
+        return {"date": self.day.isoformat(), "counts": self.counts, "amounts": amounts, "problems": self.problems}
+
+    @classmethod
+    def of(cls, report: DailyReport) -> "Balance":
+        amounts = {name: Decimal(amount) for name, amount in report.amounts.items()}
+        return cls(report.day, report.counts, amounts, report.destinations, report.problems)
+
+
+def with_outcome(records: QuerySet[Record]) -> QuerySet[Record]:
+    """`records`, each with its line of the balance as `result`. Do not use it as a subquery."""
+    return records.annotate(result=RawSQL(_OUTCOME, [], TextField()))
+
+
+def balance(funnel: Funnel, day: date) -> Balance:
+    records = Record.objects.filter(funnel=funnel, day=day)
+    stored = funnel.reports.filter(day=day).first()
+    if stored and stored.pruned:
+        return Balance.of(stored)
+    result = Balance(day)
+    with snapshot():
+        total = funnel.totals.filter(day=day).first() or DayTotal()
+        rows: Any = with_outcome(records).values_list("pk", "result", bulk.raw("amount"))
+        amounts, lost = {}, []
+        for record_id, outcome, amount in rows.iterator(10_000):
+            amounts[record_id] = amount
+            result.counts[outcome] += 1
+            result.amounts[outcome] += Decimal(amount)
+            if outcome == "lost":
+                lost.append(record_id)
+        # Once some traces are gone, only the stored report still knows where those records went.
+        thinned = stored and records.exclude(outcome="").exists()
+        result.destinations = stored.destinations if stored and thinned else _destinations(funnel, records, amounts)
+        keys = records.filter(pk__in=bulk.among(lost)).order_by("pk").values_list("key", flat=True)
+        result.problems = [{"key": key, "problem": _("lost: a packet of this record is missing")} for key in keys]
+    result.counts |= {"received": total.received, "duplicates": total.duplicates}
+    result.amounts |= {"received": total.received_amount, "duplicates": total.duplicates_amount}
+    _count_missing_records(result)
+    return result
+
+
+def store(funnel: Funnel, day: date) -> DailyReport:
+    result = balance(funnel, day)
+    unfinished = result.counts["in_flight"] + result.counts["queued"]
+    with transaction.atomic():
+        report, _created = DailyReport.objects.update_or_create(
+            funnel=funnel,
+            day=day,
+            defaults={
+                "counts": result.counts,
+                "amounts": result.as_json()["amounts"],
+                "destinations": result.destinations,
+                "problems": result.problems,
+                "balanced": not result.problems,
+                "final": not (unfinished or result.problems) and day < funnel.day(),
+                "checked_at": timezone.now(),
+            },
+        )
+    return report
+
+
+def refresh(funnel: Funnel, day: date) -> Balance:
+    """The balance as it stands now. If anything arrived on that day, its stored report is brought up to date."""
+    if funnel.totals.filter(day=day, received__gt=0).exists():
+        return Balance.of(store(funnel, day))
+    return balance(funnel, day)
+
+
+def store_past_days(funnel: Funnel) -> None:
+    """Every day that has ended and is not final yet."""
+    final = funnel.reports.filter(final=True).values("day")
+    days = funnel.totals.filter(day__lt=funnel.day(), received__gt=0).exclude(day__in=final)
+    for day in list(days.values_list("day", flat=True)):
+        store(funnel, day)
+
+
+def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, str]) -> list[dict[str, Any]]:
+    counts: Counter[int] = Counter()
+    sums: dict[int, Decimal] = defaultdict(Decimal)
+    delivered = Packet.objects.filter(record_id__in=records.values("pk"), delivered=True)
+    for processor_id, record_id in set(delivered.values_list("processor_id", "record_id")):
+        counts[processor_id] += 1
+        sums[processor_id] += Decimal(amounts[record_id])
+    return [
+        {"processor": pk, "name": name, "count": counts[pk], "amount": format(sums[pk].normalize(), "f")}
+        for pk, name in funnel.processors.filter(pk__in=counts).values_list("pk", "name")
+    ]
+
+
+def _count_missing_records(result: Balance) -> None:
+    others = [name for name in LINES if name != "received"]
+    count = result.counts["received"] - sum(result.counts[name] for name in others)
+    amount = result.amounts["received"] - sum(result.amounts[name] for name in others)
+    if count or amount:
+        result.counts["lost"] += count
+        result.amounts["lost"] += amount
+        problem = _("lost: admission's totals differ from the stored records by %(count)s, and %(amount)s in amount")
+        result.problems.append({"key": "", "problem": problem % {"count": count, "amount": amount}})

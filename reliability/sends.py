@@ -1,0 +1,99 @@
+"""Blind sends: each happens once, and one that may have happened is never repeated unasked."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date
+
+from django.utils.translation import gettext as _
+
+from funnels import packets
+from funnels.parcels import Parcel, Result, Wait
+from processors import periods
+from processors.contract import Item, Receipt, Send
+from processors.failures import Failure, Invalid, Unavailable, Unknown
+from reliability import ledger
+from reliability.calls import Calls, Part, Results, as_result
+from reliability.ledger import KeyState
+from reliability.models import IdempotencyKey
+from storage.text import digest, storable
+
+
+def key_of(kind: Send, item: Item) -> str:
+    """`lead-7 #2` for a revision of a record; `ann@example.com @2027-W09` with `once_per`."""
+    period = kind.config.get("once_per")
+    if not period:
+        return f"{item.key} #{item.meta['revision']}"
+    who = item.text(kind.config["once_key"]) if kind.config.get("once_key") else kind.recipient(item)
+    if not who.strip():
+        raise Invalid(_("The once key is empty."))
+    when = period if period == "ever" else periods.label(date.fromisoformat(item.meta["date"]), period)
+    return f"{who.strip()} @{when}"
+
+
+class BlindDelivery(ledger.Delivery):
+    def __init__(self, kind: Send, calls: Calls) -> None:
+        super().__init__(kind, calls)
+        self.kind = kind
+        self.resends = kind.config.get("if_unknown") == "resend"
+
+    def key_of(self, parcel: Parcel) -> str:
+        return key_of(self.kind, parcel.item)
+
+    def without_call(self, parcel: Parcel, line: IdempotencyKey) -> Result:
+        if line.state == KeyState.DONE:
+            return self.sent(parcel, line, repeat=True)
+        if line.state == KeyState.OPEN or self.resends:
+            return None
+        failure = Unknown(_("An earlier try was cut off, and may have arrived."))
+        failure.called = False
+        return failure
+
+    def first_of_each_key(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        return list(parcels) if self.kind.gathers else super().first_of_each_key(parcels)
+
+    def parts(self, parcels: Sequence[Parcel]) -> Sequence[Part]:
+        groups = defaultdict(list)
+        for parcel in parcels:
+            groups[self.keys[parcel.id] if self.kind.gathers else parcel.bundle].append(parcel)
+        unbundled = groups.pop("", [])
+        return [*groups.values(), *super().parts(unbundled)]
+
+    def call(self, part: Part) -> Results:
+        results: Results = {}
+        with self.lease.fenced():
+            lines = self.lines(part)
+            if not (members := self.sift(part, lines, results)):
+                return results
+            before = {parcel.id: lines[parcel.id].state for parcel in members}
+            for parcel in members:
+                self.mark_begun(parcel, lines[parcel.id])
+            ledger.save(lines[parcel.id] for parcel in members)
+            marks = {f"{lines[parcel.id].digest}/{lines[parcel.id].resends}" for parcel in members}
+            call_key = digest(self.processor.pk, *sorted(marks))
+            if self.kind.part_size > 1:
+                packets.by_id([parcel.id for parcel in members]).update(bundle=call_key)
+
+        for parcel, answer in zip(members, self._send(members, call_key), strict=True):
+            results[parcel.id] = self._conclude(parcel, lines[parcel.id], answer, before[parcel.id])
+        self.record(lines[parcel.id] for parcel in members)
+        return results
+
+    def _send(self, members: Part, call_key: str) -> Sequence[Receipt | Failure | Wait | None]:
+        try:
+            return self.kind.send_many([self.payloads[parcel.id] for parcel in members], call_key)
+        except Exception as error:
+            return [as_result(error, self.processor)] * len(members)
+
+    def _conclude(
+        self, parcel: Parcel, line: IdempotencyKey, answer: Receipt | Failure | Wait | None, before: str
+    ) -> Result:
+        if isinstance(answer, Receipt):
+            line.state, line.remote_id, line.reply = KeyState.DONE, storable(answer.remote_id), answer.reply
+            return self.sent(parcel, line)
+        if not (isinstance(answer, Failure) and answer.uncertain):
+            line.state = KeyState.OPEN if before == KeyState.OPEN else KeyState.UNKNOWN
+            return answer
+        line.state = KeyState.UNKNOWN
+        if self.resends:
+            return Unavailable(answer.message)
+        return Unknown(_("It was sent, and may have arrived. %(error)s") % {"error": answer.message})
