@@ -1,0 +1,44 @@
+"""Taking the next batch of packets. Call this inside the lease's fence."""
+
+from django.db.models import F
+
+from funnels import packets, parcels
+from funnels.models import State
+from funnels.parcels import Parcel
+from processors.contract import Effect, Send, Step
+from processors.failures import FailureClass
+from scheduling.engine.job import Job
+from storage import bulk
+
+LOCAL_BATCH = 500
+CALLING_BATCH = 200
+# After this many interruptions a packet goes alone, to find the one that kills its worker.
+SUSPECT = 2
+
+
+def take(job: Job) -> list[Parcel]:
+    ready = packets.ready(job.processor, job.run.caller)
+    if job.progress.fault == FailureClass.CREDENTIALS:
+        # A probe: one packet, and not the one that was refused last.
+        batch = parcels.load(ready.order_by(F("refused_at").asc(nulls_first=True), "id"), 1)
+    else:
+        batch = parcels.load(ready.order_by("id"), min(_size(job), job.processor.run_size - job.taken))
+    if not batch:
+        return batch
+    batch = batch[:1] if batch[0].interruptions >= SUSPECT else [p for p in batch if p.interruptions < SUSPECT]
+    ids = [parcel.id for parcel in batch]
+    if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:
+        # A bulk part goes again with the members that it had.
+        batch += parcels.load(ready.filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
+        ids = [parcel.id for parcel in batch]
+    packets.by_id(ids).update(state=State.RUNNING, run_id=job.run.pk)
+    return batch
+
+
+def _size(job: Job) -> int:
+    kind = job.kind
+    if isinstance(kind, Send) and kind.gathers:
+        return job.processor.run_size
+    if isinstance(kind, Effect) and kind.part_size > 1:
+        return kind.part_size * job.processor.parallel_calls
+    return CALLING_BATCH if isinstance(kind, Step) and kind.calls_out else LOCAL_BATCH

@@ -1,0 +1,81 @@
+"""What a worker holds in memory for one run."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from django.utils import timezone
+
+from funnels.leases import Lease
+from funnels.models import Funnel, Processor, Progress, Run
+from processors.contract import Kind
+from processors.failures import Failure
+from reliability.calls import Calls
+from scheduling.models import Schedule
+
+COUNTERS = ["handled", "failed", "unanswered", "yes", "no", "parked", "already_sent", "duplicates", "tokens"]
+
+
+@dataclass
+class Job:
+    run: Run
+    lease: Lease
+    # Why the processor itself could not work.
+    fault: Failure | None = None
+    # Packets that have left the waiting line, whatever became of them.
+    taken: int = 0
+    # Arrivals that a source has read, duplicates too.
+    seen: int = 0
+    more_to_read: bool = False
+    # The sources that a write of this step starts at once.
+    watchers: list[Processor] = field(default_factory=list)
+
+    @property
+    def processor(self) -> Processor:
+        return self.run.processor
+
+    @property
+    def funnel(self) -> Funnel:
+        return self.run.funnel
+
+    @property
+    def progress(self) -> Progress:
+        return self.processor.progress
+
+    @cached_property
+    def calls(self) -> Calls:
+        return Calls(self.processor, self.lease)
+
+    @cached_property
+    def kind(self) -> Kind:
+        moment = None
+        if self.run.slot:
+            schedule = Schedule.objects.filter(funnel=self.funnel).first()
+            moment = self.run.slot.astimezone(schedule.zone if schedule else self.funnel.zone)
+        kind = self.processor.build(moment)
+        kind.context.scheduled = moment is not None
+        if kind.context.service:
+            kind.context.service.before_call = self.calls.gate.before_call
+        return kind
+
+    def note_progress(self, **values: Any) -> None:
+        """Store those of `values` that differ. Only these columns are written: Cancel and edits own others."""
+        changed = {name: value for name, value in values.items() if getattr(self.progress, name) != value}
+        if changed:
+            vars(self.progress).update(changed)
+            self.progress.save(update_fields=list(changed))
+
+    def note_working(self) -> None:
+        self.note_progress(fault="", fault_error="", fault_since=None, faults_in_row=0, retry_at=None)
+
+    def note_fault(self, fault: Failure, **values: Any) -> None:
+        self.note_progress(
+            fault=fault.cls,
+            fault_error=fault.message,
+            fault_since=self.progress.fault_since or timezone.now(),
+            faults_in_row=self.progress.faults_in_row + 1,
+            **values,
+        )
+
+    def save_counters(self) -> None:
+        self.run.save(update_fields=[*COUNTERS, "error", "warning"])

@@ -1,0 +1,126 @@
+"""Reading a polling source. Each page's records and its position are stored in one transaction."""
+
+import math
+from dataclasses import replace
+
+from django.utils import timezone
+
+from funnels import admission, tokens
+from funnels.admission import Landing
+from funnels.models import Permit, Progress, Reach, Reason, State
+from funnels.parcels import Wait
+from processors.contract import Page, PollingSource
+from processors.failures import PASSING, Broken, Failure, FailureClass
+from reliability import connections, ladder
+from reliability.calls import as_result
+from scheduling.engine import handling, holds, settling
+from scheduling.engine.batches import LOCAL_BATCH
+from scheduling.engine.job import Job
+from storage.text import storable
+
+LONGEST_LOG = 4000
+
+
+def read(job: Job, kind: PollingSource) -> None:
+    run = job.run
+    try:
+        if holds.is_budgeted(job) and (tokens.left_today(job.funnel) or 0) <= 0:
+            raise Wait(tokens.renewal(job.funnel), Reason.BUDGET)
+        _read_pages(job, kind)
+        stopped_by = None
+    except Exception as error:
+        if (stopped_by := as_result(error, job.processor)) is None:
+            job.more_to_read = True
+            return
+    # What was read goes on, whatever stopped the rest.
+    read_something = bool(job.seen) or run.streak > 1
+    if stopped_by is None and run.error and not read_something:
+        stopped_by = Broken(run.error)
+    if isinstance(stopped_by, Failure):
+        run.error = stopped_by.message
+        if not (read_something and stopped_by.cls in PASSING):
+            job.fault = stopped_by
+    _tell_connection(job, stopped_by)
+    with job.lease.fenced():
+        if isinstance(stopped_by, Wait):
+            run.warning = str(stopped_by.reason.label)
+            job.note_progress(retry_at=stopped_by.until)
+        elif stopped_by:
+            if job.seen:
+                job.note_working()
+            job.note_fault(stopped_by, retry_at=ladder.next_read(stopped_by, job.progress.faults_in_row))
+        else:
+            job.note_working()
+            job.note_progress(last_read_at=timezone.now())
+            if not job.more_to_read:
+                job.note_progress(reading="", cancelled_unit="")
+
+
+def _read_pages(job: Job, kind: PollingSource) -> None:
+    room = job.processor.run_size
+    for page in kind.read(job.progress.position, room // math.ceil(room / LOCAL_BATCH)):
+        # Where a unit ended, only the next page shows whether there is more. It is read again next time.
+        job.more_to_read = bool(job.seen) and job.seen + len(page.arrivals) > room
+        if job.more_to_read or not _store(job, kind, page):
+            job.more_to_read = True
+            return
+        if page.unit and (job.seen + len(page.arrivals) > room or job.lease.should_stop):
+            job.more_to_read = True
+            return
+
+
+def _store(job: Job, kind: PollingSource, page: Page) -> bool:
+    run = job.run
+    if kind.context.scheduled:
+        # What is sent once a period goes by the slot's date, however late it is read.
+        for arrival in page.arrivals:
+            arrival.meta = {**arrival.meta, "date": kind.context.moment.date().isoformat()}
+    with job.lease.fenced():
+        if run.cancel_requested:
+            return False
+        landing = _landing(job, page)
+        admitted = admission.admit(job.processor, page.arrivals, landing)
+        job.seen += len(page.arrivals)
+        run.duplicates += admitted.duplicates
+        run.tokens += page.tokens
+        run.error, run.warning = _add_line(run.error, page.problem), _add_line(run.warning, page.warning)
+        tokens.spend(job.funnel, page.tokens)
+        if landing.state == State.RUNNING and admitted.parcels:
+            settling.settle(job, admitted.parcels, handling.at_source(admitted.parcels))
+        elif landing.state == State.PARKED and admitted.parcels:
+            run.parked += len(admitted.parcels)
+            job.note_progress(pace_at=job.progress.pace_at or timezone.now())
+        job.progress.position, job.progress.reading = page.position, page.unit
+        job.progress.save(update_fields=["position", "reading"])
+        job.save_counters()
+    return True
+
+
+def _landing(job: Job, page: Page) -> Landing:
+    run, progress = job.run, job.progress
+    landing = Landing(sweeping=run.reach == Reach.WHOLE, caller=run.caller)
+    if progress.cancelled_unit:
+        if progress.cancelled_unit == (page.unit or page.ends):
+            return Landing(permit=Permit.WITHDRAWN)
+        if page.arrivals:
+            Progress.objects.filter(pk=progress.pk).update(cancelled_unit="")
+            progress.cancelled_unit = ""
+    if job.funnel.hourly_limit:
+        return replace(landing, state=State.PARKED, reason=Reason.PACING, caller=None)
+    if holds.is_timed(job.processor) or holds.is_budgeted(job):
+        return landing
+    # Nothing can hold them here, so they are passed on in the transaction that stores them.
+    return replace(landing, state=State.RUNNING, run_id=run.pk)
+
+
+def _tell_connection(job: Job, stopped_by: Failure | Wait | None) -> None:
+    if not (connection_id := job.processor.connection_id) or isinstance(stopped_by, Wait):
+        return
+    if stopped_by and stopped_by.cls == FailureClass.RATE_LIMITED:
+        connections.pause(connection_id, stopped_by.retry_after)
+    trouble = stopped_by if stopped_by and stopped_by.cls in (*PASSING, FailureClass.CREDENTIALS) else None
+    connections.note_health(connection_id, answered=stopped_by is None, failure=trouble)
+
+
+def _add_line(log: str, line: str) -> str:
+    return f"{log}\n{storable(str(line))}".strip()[:LONGEST_LOG] if line else log

@@ -1,0 +1,86 @@
+"""Asking for runs. Call these while holding the funnel's lock."""
+
+import uuid
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+from django_q.models import OrmQ
+from django_q.tasks import async_task
+
+from funnels import packets
+from funnels.graph import Graph
+from funnels.models import Processor, Reach, Run, Status, Trigger
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a run is wanted. The fields are the run's columns of the same names."""
+
+    trigger: Trigger
+    reach: int = Reach.CASCADE
+    reads: bool = False
+    pass_id: uuid.UUID = field(default_factory=uuid.uuid4)
+    slot: datetime | None = None
+    user_id: int | None = None
+    streak: int = 1
+    rescues: int = 0
+    place: int | None = None
+
+    @classmethod
+    def after(cls, run: Run, trigger: Trigger) -> "Cause":
+        return cls(trigger, run.reach, pass_id=run.pass_id, slot=run.slot, user_id=run.user_id)
+
+    def new_run(self, processor: Processor) -> Run:
+        return Run(funnel=processor.funnel, processor=processor, **vars(self))
+
+
+def queued_run(processor: Processor) -> Run | None:
+    return Run.objects.filter(processor=processor, status=Status.QUEUED).first()
+
+
+def request(processor: Processor, cause: Cause, *, wakes: bool = True) -> Run:
+    """The processor's one queued run, made to do what `cause` asks too."""
+    if (run := queued_run(processor)) is None:
+        run = cause.new_run(processor)
+        run.save()
+        if wakes:
+            wake()
+    elif cause.reach > run.reach or cause.reads > run.reads or cause.slot or run.streak > cause.streak:
+        run.reach, run.reads = max(run.reach, cause.reach), run.reads or cause.reads
+        run.slot, run.streak = cause.slot or run.slot, min(run.streak, cause.streak)
+        run.save(update_fields=["reach", "reads", "slot", "streak"])
+    return run
+
+
+def cascade(run: Run, graph: Graph) -> None:
+    """Start the children that have released packets, passing through Auto ones that have none."""
+    cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
+    seen: set[int] = set()
+
+    def visit(parent: Processor) -> None:
+        for child in graph.children(parent):
+            if child.pk in seen:
+                continue
+            seen.add(child.pk)
+            if packets.ready(child).exists():
+                # The worker that settled the parent goes straight on, and wakes another if need be.
+                request(child, cause, wakes=False)
+            elif child.is_auto or run.reach == Reach.WHOLE:
+                visit(child)
+
+    visit(run.processor)
+
+
+def waiting_wake_ups() -> int:
+    return int(OrmQ.objects.filter(lock__lte=timezone.now()).count())
+
+
+def wake() -> None:
+    """Have a worker look for runs. The wake-up is part of the caller's transaction."""
+    with transaction.atomic(savepoint=False):
+        # Without a cluster, as under cron, nothing takes them away.
+        if waiting_wake_ups() < settings.SLUICE_MAX_RUNS:
+            async_task("scheduling.tasks.work")

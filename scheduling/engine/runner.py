@@ -1,0 +1,78 @@
+"""One run, from its claim to what follows it."""
+
+import logging
+
+from django.utils import timezone
+
+from funnels.leases import Lease, LeaseLost
+from funnels.models import Run, Status
+from funnels.parcels import Parcel
+from processors.contract import PollingSource
+from processors.failures import Broken, Failure
+from processors.kinds.table import WriteTable
+from reliability import ladder
+from reliability.calls import Results, as_result
+from scheduling import events
+from scheduling.engine import batches, following, handling, pacing, reading, settling
+from scheduling.engine.job import COUNTERS, Job
+
+logger = logging.getLogger(__name__)
+
+
+def perform(run: Run) -> Run | None:
+    """Do a run that this process has claimed. In a sync pass, returns the next, already started.
+
+    If the database fails, the error is raised and the run is left to the rescue.
+    """
+    with Lease(run) as lease:
+        job = Job(run, lease)
+        try:
+            _prepare(job)
+            if run.reads and not job.fault and isinstance(job.kind, PollingSource):
+                reading.read(job, job.kind)
+            return _work(job)
+        except LeaseLost:
+            logger.warning("Run %s of funnel %s lost its lease, and has stopped.", run.pk, run.funnel.slug)
+            return None
+
+
+def _prepare(job: Job) -> None:
+    try:
+        if isinstance(job.kind, WriteTable):
+            job.watchers = events.watchers(job.kind.config["table"])
+    except Exception as error:
+        failure = as_result(error, job.processor)
+        job.fault = Broken(failure.message if isinstance(failure, Failure) else error)
+        if job.processor.polls:
+            with job.lease.fenced():
+                job.note_fault(job.fault)
+
+
+def _work(job: Job) -> Run | None:
+    batch: list[Parcel] = []
+    results: Results = {}
+    while True:
+        # One transaction settles a batch, and takes the next or ends the run.
+        with job.lease.fenced(*(watcher.funnel_id for watcher in job.watchers)):
+            if batch:
+                settling.settle(job, batch, results)
+            elif not (job.fault or job.lease.should_stop):
+                pacing.release_share(job)
+            going = not (job.fault or job.lease.should_stop) and job.taken < job.processor.run_size
+            if not (batch := batches.take(job) if going else []):
+                return _finish(job, drained=going)
+            if results:
+                job.save_counters()
+        results = handling.handle(job, batch)
+
+
+def _finish(job: Job, *, drained: bool) -> Run | None:
+    run, now = job.run, timezone.now()
+    run.status = Status.CANCELLED if run.cancel_requested else Status.FAILED if job.fault else Status.SUCCEEDED
+    run.finished_at, run.lease_until = now, None
+    if job.fault:
+        run.error = job.fault.message
+        if not job.processor.polls:
+            job.note_fault(job.fault, retry_at=now + ladder.PROBE_EVERY)
+    run.save(update_fields=[*COUNTERS, "error", "warning", "status", "finished_at", "lease_until"])
+    return following.follow(job, drained=drained)

@@ -1,0 +1,44 @@
+"""What a trigger releases and starts. Call these while holding the funnel's lock."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from django.utils import timezone
+
+from funnels import packets
+from funnels.graph import Graph
+from funnels.models import Funnel, Permit, Processor, Progress, Reach, Run, State, Trigger
+from scheduling.engine import requests
+from scheduling.engine.requests import Cause
+
+
+def roots(funnel: Funnel, cause: Cause) -> list[Run]:
+    return [start(root, cause) for root in Graph(funnel).roots]
+
+
+def start(processor: Processor, cause: Cause) -> Run:
+    release_present(processor, cause)
+    return requests.request(processor, replace(cause, reads=processor.polls))
+
+
+def release_present(processor: Processor, cause: Cause, caller: int | None = None) -> None:
+    """Release what waits at `processor`: all of it at an Auto one, one run's worth at a Manual one."""
+    present = packets.at([processor], State.WAITING).filter(caller=None)
+    # Only a person undoes a Cancel.
+    if cause.trigger != Trigger.MANUAL:
+        present = present.exclude(permit=Permit.WITHDRAWN)
+    if not processor.is_auto:
+        ids = list(present.order_by("id").values_list("pk", flat=True)[: processor.run_size])
+        present = packets.by_id(ids)
+    packets.release(present, sweeping=cause.reach == Reach.WHOLE, caller=caller)
+    if processor.polls and processor.funnel.hourly_limit:
+        Progress.objects.filter(pk=processor.pk, pace_at=None).update(pace_at=timezone.now())
+
+
+def with_input(processors: Iterable[Processor], cause: Cause) -> list[Run]:
+    """Start those of `processors` that have released packets. A paused funnel's wait for its resume."""
+    return [
+        requests.request(processor, cause)
+        for processor in processors
+        if not processor.funnel.paused and packets.ready(processor).exists()
+    ]
