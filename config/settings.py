@@ -16,9 +16,13 @@ SLUICE_LEASE_SECONDS = env.read("SLUICE_LEASE_SECONDS", "40", env.positive, "a w
 SLUICE_ALLOWED_NETWORKS = env.read(
     "SLUICE_ALLOWED_NETWORKS", "", env.networks, "a list of ranges, such as 127.0.0.0/8,10.1.0.0/16"
 )
-SECRET_KEY = env.text("SECRET_KEY") or home.stored_key(
-    SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50)
+SLUICE_HEARTBEAT_URL = env.text("SLUICE_HEARTBEAT_URL")
+SLUICE_TELEGRAM_TOKEN = env.text("SLUICE_TELEGRAM_TOKEN")
+SLUICE_TELEGRAM_URL = env.read(
+    "SLUICE_TELEGRAM_URL", "https://api.telegram.org", env.public_url, "an http or https address"
 )
+SLUICE_ADMIN_EMAIL = env.text("SLUICE_ADMIN_EMAIL", "admin@localhost")
+SECRET_KEY = env.text("SECRET_KEY") or home.stored_key(SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50))
 SLUICE_ENCRYPTION_KEYS = (
     env.text("SLUICE_ENCRYPTION_KEYS")
     or home.stored_key(
@@ -112,6 +116,7 @@ DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "sluice@localhost")
 Q_CLUSTER = {
     "name": "sluice",
     "orm": "default",
+    "broker_class": "scheduling.broker.Broker",
     # One more than the run limit, so that the tick always finds a worker.
     "workers": SLUICE_MAX_RUNS + 1,
     # A task starts runs for a minute, and a run lasts four. A task's lock is never renewed,

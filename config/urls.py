@@ -1,1 +1,11 @@
-urlpatterns: list = []
+from django.contrib import admin
+from django.urls import path, re_path
+from django.views.generic import RedirectView
+
+from config import hooks
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("admin/", admin.site.urls),
+    re_path(r"^hooks/(?P<token>[^/]+)/?$", hooks.hook, name="hook"),
+]

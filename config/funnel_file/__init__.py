@@ -1,0 +1,12 @@
+"""The funnel file: a whole funnel as YAML or JSON. See docs/funnel-file.md."""
+
+FORMAT = 1
+# Groups of keys in the file that are flat fields on the forms.
+WINDOW = {"from": "window_from", "to": "window_to", "days": "window_days", "time_zone": "window_time_zone"}
+WORKING_HOURS = {"from": "work_from", "to": "work_to", "days": "work_days"}
+ALERTS = {
+    name: f"alert_{name}"
+    for name in ("failed_runs", "failure_percent", "queue_size", "queue_hours", "paused_hours", "silent_hours")
+}
+FUNNEL_GROUPS = {"working_hours": WORKING_HOURS, "alerts": ALERTS}
+PROCESSOR_GROUPS = {"window": WINDOW}

@@ -1,0 +1,205 @@
+"""Creating or updating a funnel from its file, all or nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import User
+from django.db import models, transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from config.forms import ConnectionForm, FunnelForm, ProcessorForm, ScheduleForm
+from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, parsing
+from funnels.graph import Graph
+from funnels.models import Branch, Funnel, Processor
+from processors import registry
+from processors.failures import Broken
+from processors.forms import SettingsError, bind, refuse_unknown, suggestion
+from processors.models import Connection
+from scheduling import editing, schedules
+from scheduling.models import Schedule
+
+Section = dict[str, Any]
+Groups = Mapping[str, Mapping[str, str]]
+_NOTHING = ("", "~", "null")
+
+
+@dataclass
+class Imported:
+    funnel: Funnel
+    created: bool
+    warnings: list[str]
+
+
+def import_bytes(content: bytes, *, force: bool = False) -> Imported:
+    return import_document(parsing.parse(content), force=force)
+
+
+def import_document(document: Any, *, force: bool = False) -> Imported:
+    """Raises SettingsError, with the place, and then changes nothing."""
+    document = _section(document)
+    if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
+        raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
+    with transaction.atomic():
+        funnel, created = _save_funnel(document)
+        with editing.editing(funnel), timezone.override(funnel.zone):
+            with _inside("connections"):
+                for name, section in _section(document.get("connections", "")).items():
+                    with _inside(name):
+                        _save_connection(name, _section(section))
+            with _inside("processors"):
+                _save_processors(funnel, document.get("processors"), force)
+            with _inside("schedule"):
+                _save_schedule(funnel, document.get("schedule", ""))
+    return Imported(funnel, created, Graph(funnel).warnings())
+
+
+def _save_funnel(document: Section) -> tuple[Funnel, bool]:
+    values = _flat(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
+    values.setdefault("name", values.get("slug", ""))
+    for role in ("owner", "deputy"):
+        if isinstance(name := values.get(role), str) and name:
+            if not (user := User.objects.filter(username=name).first()):
+                raise SettingsError(_("There is no user “%(name)s”.") % {"name": name}, role)
+            values[role] = user.pk
+    stored = Funnel.objects.filter(slug=str(values.get("slug", "")).strip()).first()
+    funnel: Funnel = _bound(FunnelForm, values, stored or Funnel(), FUNNEL_GROUPS).instance
+    editing.save_funnel(funnel)
+    return funnel, stored is None
+
+
+def _save_connection(name: str, section: Section) -> None:
+    stored = Connection.objects.filter(name=name).first()
+    # A connection is shared, so what the file leaves out stays as it is.
+    kind = _kind(section.pop("kind", stored.kind if stored else ""), registry.services())
+    if stored and stored.kind != kind:
+        raise SettingsError(_("It already exists, with the kind %(kind)s.") % {"kind": stored.kind}, "kind")
+    connection = stored or Connection(kind=kind)
+    refuse_unknown(section, ["kind", "calls_per_second", *connection.settings_form.base_fields])
+    shared = {"name": name, "calls_per_second": section.pop("calls_per_second", connection.calls_per_second)}
+    _bound(ConnectionForm, shared, connection)
+    config = connection.settings_form.parse(connection.with_stored_secrets({**connection.config, **section}))
+    editing.save_connection(connection, config)
+
+
+def _save_processors(funnel: Funnel, listed: Any, force: bool) -> None:
+    if not isinstance(listed, list) or not listed:
+        raise SettingsError(_("Expected a list of processors, each with a name and a kind."))
+    sections: dict[str, Section] = {}
+    for number, entry in enumerate(listed, 1):
+        with _inside(f"#{number}"):
+            section = _section(entry)
+            if not isinstance(name := section.get("name"), str) or not name.strip():
+                raise SettingsError(_("It has no name."))
+        if sections.setdefault(name.strip(), section) is not section:
+            raise SettingsError(_("Two processors have this name."), name)
+
+    unmatched = {each.name: each for each in funnel.processors.present()}
+    renamed = {name: str(each["was"]) for name, each in sections.items() if "was" in each and name not in unmatched}
+    matched = {name: unmatched.pop(old) for name, old in renamed.items() if old in unmatched}
+    matched |= {name: unmatched.pop(name) for name in sections if name in unmatched}
+    for processor in unmatched.values():
+        try:
+            editing.remove_processor(processor, force=force)
+        except editing.NeedsConfirmation as error:
+            hint = _("To rename it, write `was: %(name)s`; to remove it, use --force.") % {"name": processor.name}
+            raise editing.NeedsConfirmation(f"{error.message} {hint}", *error.place) from None
+
+    saved: dict[str, Processor] = {}
+    for order, (name, section) in enumerate(sections.items(), 1):
+        with _inside(name):
+            saved[name] = _save_processor(matched.get(name) or Processor(funnel=funnel), section, order)
+    for name, section in sections.items():
+        with _inside(name, "after"):
+            editing.set_parents(saved[name], _parents(section.get("after"), saved))
+    Graph(funnel).check()
+
+
+def _save_processor(processor: Processor, section: Section, order: int) -> Processor:
+    values = _flat(section, ProcessorForm, PROCESSOR_GROUPS, ["kind", "config", "after", "was"])
+    processor.kind, processor.order = _kind(section.get("kind", ""), registry.kinds()), order
+    _bound(ProcessorForm, values, processor, PROCESSOR_GROUPS)
+    with _inside("config"):
+        given = processor.with_stored_secrets(_section(section.get("config", "")))
+        editing.save_processor(processor, processor.settings_form.parse(given))
+    return processor
+
+
+def _parents(after: Any, processors: dict[str, Processor]) -> editing.Parents | None:
+    if after in (None, [], *_NOTHING):
+        return None
+    parents = []
+    for entry in map(str, after if isinstance(after, list) else [after]):
+        name, _dot, branch = entry.rpartition(".")
+        if branch not in Branch.values or not name:
+            name, branch = entry, Branch.NEXT
+        if name not in processors:
+            raise SettingsError(_("There is no processor “%(name)s”.") % {"name": name} + suggestion(name, processors))
+        parents.append((processors[name], branch))
+    return parents
+
+
+def _save_schedule(funnel: Funnel, section: Any) -> None:
+    if section in _NOTHING:
+        Schedule.objects.filter(funnel=funnel).delete()
+        return
+    schedule = Schedule.objects.filter(funnel=funnel).first() or Schedule()
+    schedule.funnel = funnel
+    values = _section(section)
+    if not values.get("at") and not values.get("every_minutes"):
+        refuse_unknown(values, ScheduleForm.base_fields)
+        raise SettingsError(_("Say when it first fires, as in `at: 09:00`."))
+    form = _bound(ScheduleForm, values, schedule)
+    schedules.save(schedule, again_today=form.cleaned_data["again_today"])
+
+
+def _flat(section: Section, form: type[forms.ModelForm], groups: Groups, others: list[str]) -> Section:
+    """The values for `form`, with the groups opened up and the `others` left out."""
+    grouped = {field for group in groups.values() for field in group.values()}
+    plain = [name for name in form.base_fields if name not in grouped]
+    refuse_unknown(section, [*plain, *groups, *others])
+    values = {name: section[name] for name in plain if name in section}
+    for title, group in groups.items():
+        with _inside(title):
+            refuse_unknown(members := _section(section.get(title, "")), group)
+            values |= {group[name]: value for name, value in members.items()}
+    return values
+
+
+def _bound(form: Any, values: Section, instance: models.Model, groups: Groups | None = None) -> Any:
+    """A valid form that has filled `instance`. What `values` leaves out goes back to its default."""
+    defaults = forms.model_to_dict(type(instance)(), list(form.base_fields))
+    given = {name: value for name, value in values.items() if value not in ("~", "null")}
+    try:
+        return bind(form, given, defaults, instance=instance)
+    except SettingsError as error:
+        places = {field: (title, key) for title, group in (groups or {}).items() for key, field in group.items()}
+        raise SettingsError(error.message, *places.get("".join(error.place), error.place)) from None
+
+
+def _kind(name: Any, known: Mapping[str, object]) -> str:
+    if not isinstance(name, str) or name not in known:
+        problem = _("Unknown kind “%(name)s”.") % {"name": name} if name else _("It has no kind.")
+        raise SettingsError(problem + suggestion(str(name), known), "kind")
+    return name
+
+
+def _section(value: Any) -> Section:
+    if value in _NOTHING:
+        return {}
+    if not isinstance(value, dict):
+        raise SettingsError(_("Expected names with their values, as {name: value}."))
+    return dict(value)
+
+
+@contextmanager
+def _inside(*place: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingsError as error:
+        raise type(error)(error.message, *place, *error.place) from None
+    except Broken as error:
+        raise SettingsError(error.message, *place) from None

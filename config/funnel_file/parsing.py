@@ -1,0 +1,99 @@
+"""From bytes to dictionaries, lists and text. No scalar is typed here, so `no` and `007` stay what they say."""
+
+import codecs
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+from django.utils.translation import gettext as _
+
+from processors.forms import SettingsError
+
+SIZE_LIMIT = 2 * 1024 * 1024
+NODE_LIMIT = 100_000
+_MERGE = "<<"
+
+
+def parse(content: bytes) -> Any:
+    if len(content) > SIZE_LIMIT:
+        raise SettingsError(_("The file is over 2 MB, which is too large for a funnel."))
+    text = _decode(content)
+    try:
+        if text.lstrip().startswith("{") and (document := _from_json(text)) is not None:
+            return document
+        root = yaml.compose(text, yaml.BaseLoader)
+        return _from_node(root, [NODE_LIMIT]) if root else {}
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise _at(
+            mark.line if mark else 0, _("This is not valid YAML: %(problem)s.") % {"problem": error.problem}
+        ) from None
+    except yaml.YAMLError as error:
+        raise SettingsError(
+            _("This is not valid YAML: %(problem)s.") % {"problem": str(error).splitlines()[0]}
+        ) from None
+    except RecursionError:
+        raise SettingsError(_("The file is nested too deeply.")) from None
+
+
+def _decode(content: bytes) -> str:
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if utf16 else "utf-8-sig").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        raise _at(content.count(b"\n", 0, error.start), _("This is not UTF-8 text. Save the file as UTF-8.")) from None
+
+
+def _from_json(text: str) -> Any:
+    """None if it is not JSON: it may still be YAML in braces."""
+    try:
+        document = json.loads(text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique)
+    except json.JSONDecodeError:
+        return None
+    return _as_text(document)
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in mapping:
+            raise SettingsError(_("The key “%(name)s” is given twice.") % {"name": name})
+        mapping[name] = value
+    return mapping
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_text(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_as_text(inner) for inner in value]
+    return "" if value is None else json.dumps(value) if isinstance(value, bool) else value
+
+
+def _from_node(node: yaml.Node, budget: list[int]) -> Any:
+    # Aliases can make a small file stand for a huge one.
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise _at(node.start_mark.line, _("The file is nested too deeply."))
+    if isinstance(node, yaml.SequenceNode):
+        return [_from_node(inner, budget) for inner in node.value]
+    if not isinstance(node, yaml.MappingNode):
+        return node.value
+    merged: dict[str, Any] = {}
+    mapping: dict[str, Any] = {}
+    for key, inner in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _at(key.start_mark.line, _('Put a template in quotes: "{{ name }}".'))
+        if key.value in mapping:
+            raise _at(key.start_mark.line, _("The key “%(name)s” is given twice.") % {"name": key.value})
+        value = _from_node(inner, budget)
+        if key.value == _MERGE and isinstance(value, dict):
+            merged |= value
+        else:
+            mapping[key.value] = value
+    return merged | mapping
+
+
+def _at(line_index: int, message: str) -> SettingsError:
+    return SettingsError(message, _("line %(number)s") % {"number": line_index + 1})

@@ -1,0 +1,58 @@
+"""`POST /hooks/<token>`."""
+
+import logging
+from typing import Any
+
+from django import db
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, UnreadablePostError
+from django.utils.translation import gettext as _
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from config import posts
+from funnels.models import Processor
+from processors.contract import Arrival
+from scheduling import events, sync
+from storage.text import dumps
+
+logger = logging.getLogger(__name__)
+
+
+@csrf_exempt
+@require_POST
+def hook(request: HttpRequest, token: str) -> HttpResponse:
+    try:
+        sources = events.listening(Processor.hook_address(token))
+        if not sources:
+            return _reply(404, {"error": _("There is no webhook at this address.")})
+        return _receive(sources[0], request)
+    except RequestDataTooBig:
+        return _reply(413, {"error": _("The post is over 10 MB.")})
+    except (posts.Unreadable, UnreadablePostError) as problem:
+        return _reply(400, {"error": str(problem)})
+    except db.Error as error:
+        logger.error("A post could not be stored: %s", " ".join(str(error).split()))
+        db.connection.close()
+        return _reply(503, {"error": _("It could not be stored. Send it again.")})
+
+
+def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
+    bodies, listed = posts.records(request)
+    if bodies == [{"test": "test"}] and not request.body.lstrip().startswith((b"{", b"[")):
+        return _reply(200, {"stored": 0, "duplicates": 0})
+    key = (request.headers.get("Idempotency-Key") or request.headers.get("webhook-id") or "").strip().strip('"')
+    arrivals = [Arrival(body, f"{key}:{index}" if key and listed else key) for index, body in enumerate(bodies)]
+    if not source.funnel.is_sync:
+        admitted = events.arrive(source, arrivals)
+        return _reply(200, {"stored": len(admitted.parcels), "duplicates": admitted.duplicates})
+    answers = [sync.answer(record_id) for record_id in sync.receive(source, arrivals).record_ids]
+    status = max((answer.status for answer in answers), default=200)
+    return _reply(status, [answer.body for answer in answers] if listed else answers[0].body)
+
+
+def _reply(status: int, content: Any) -> HttpResponse:
+    response = HttpResponse(dumps(content) + "\n", "application/json; charset=utf-8", status)
+    # Django would log a 5xx with its path, which holds the token.
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response

@@ -1,0 +1,84 @@
+"""What the commands share: exit statuses, one-line errors and output."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from django import db
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.translation import gettext as _
+
+from funnels.models import Funnel, Processor
+from processors.failures import Failure
+from processors.forms import SettingsError, suggestion
+from scheduling.control import Refused
+
+
+class WrongInput(CommandError):
+    def __init__(self, message: object) -> None:
+        super().__init__(" ".join(str(message).split()), returncode=2)
+
+
+class Command(BaseCommand):
+    requires_system_checks: Any = []
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, **options)
+        if parser.called_from_command_line:
+            # The cause alone, without the usage text.
+            parser.error = lambda message: parser.exit(2, f"{parser.prog}: {message}\n")  # type: ignore[method-assign]
+        return parser
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().execute(*args, **options)
+        except SettingsError as error:
+            raise WrongInput(error) from None
+        except (Refused, Failure) as error:
+            raise CommandError(error) from None
+        except (db.OperationalError, db.ProgrammingError) as error:
+            cause = str(error).splitlines()[0]
+            if "no such table" in cause or cause.startswith("relation"):
+                raise CommandError(_("The database is not set up. Run `migrate` or `serve` first.")) from None
+            raise CommandError(_("The database failed: %(cause)s") % {"cause": cause}) from None
+        except BrokenPipeError:
+            # As with `| head`. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+
+    def say(self, line: object) -> None:
+        self.stdout.write(str(line))
+
+    def print_json(self, value: Any) -> None:
+        self.say(json.dumps(value, ensure_ascii=False, default=str))
+
+    def print_table(self, header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+        lines = [[" ".join(str(cell).split()) for cell in row] for row in (header, *rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            self.say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def add_json(parser: CommandParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON value")
+
+
+def find_funnel(slug: str) -> Funnel:
+    if funnel := Funnel.objects.filter(slug=slug).first():
+        return funnel
+    known = Funnel.objects.values_list("slug", flat=True)[:20]
+    raise WrongInput(_("There is no funnel “%(slug)s”.") % {"slug": slug} + suggestion(slug, known))
+
+
+def find_processor(funnel: Funnel, name: str | None) -> Processor | None:
+    known = {each.name: each for each in funnel.processors.present()}
+    if name is not None and name not in known:
+        raise WrongInput(_("There is no processor “%(name)s”.") % {"name": name} + suggestion(name, known))
+    return None if name is None else known[name]
+
+
+def iso(moment: datetime | None, funnel: Funnel) -> str | None:
+    return moment.astimezone(funnel.zone).isoformat() if moment else None

@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.utils.translation import gettext as _
+
+from config.funnel_file import importing, parsing
+from config.management import base
+from processors.forms import SettingsError
+
+
+class Command(base.Command):
+    help = "Create or update a funnel from a YAML or JSON file, all or nothing."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--force", action="store_true", help="confirm a removal that drops idempotency keys")
+
+    def handle(self, file: Path, force: bool, **options: Any) -> None:
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(parsing.SIZE_LIMIT + 1)
+        except OSError as error:
+            raise base.WrongInput(f"{file}: {error.strerror}.") from None
+        try:
+            imported = importing.import_bytes(content, force=force)
+        except SettingsError as error:
+            raise base.WrongInput(f"{file}: {error}") from None
+        funnel = imported.funnel
+        self.say((_("Created %(slug)s.") if imported.created else _("Updated %(slug)s.")) % {"slug": funnel.slug})
+        for hook in funnel.processors.present().filter(kind="webhook"):
+            self.say(f"{hook.name}: POST {hook.webhook_url}")
+        for warning in imported.warnings:
+            self.stderr.write(_("Warning: %(warning)s") % {"warning": warning})

@@ -1,0 +1,87 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from config.management import base
+from funnels.models import Funnel
+from processors.failures import FailureClass
+from reliability import queue
+from reliability.models import QueueEntry
+from reliability.queue import Entries
+from scheduling import desk
+
+
+class Command(base.Command):
+    help = "Work a funnel's unprocessed queue."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("action", choices=["list", "reprocess", "dismiss", "confirm"])
+        parser.add_argument("slug")
+        parser.add_argument("--id", type=int, action="append", dest="ids", default=[], metavar="N")
+        parser.add_argument("--set", action="append", dest="changes", default=[], metavar="FIELD=VALUE")
+        parser.add_argument("--reason", default="", metavar="TEXT")
+        base.add_json(parser)
+
+    def handle(self, action: str, slug: str, ids: list[int], **options: Any) -> None:
+        funnel = base.find_funnel(slug)
+        if action in ("dismiss", "confirm") and not ids:
+            raise base.WrongInput(_("Say which entry, with --id."))
+        if options["changes"] and not (ids and action == "reprocess"):
+            raise base.WrongInput(_("--set goes with reprocess, and needs an --id."))
+        entries = chosen(funnel, ids, replayable=action == "reprocess")
+        if action == "list":
+            self.list(entries, options["json"])
+            return
+        if action == "reprocess":
+            count = reprocess(entries if ids else entries.exclude(failure=FailureClass.UNKNOWN), options["changes"])
+            done = _("Reprocessing: %(count)s.")
+        elif action == "dismiss":
+            if not options["reason"].strip():
+                raise base.WrongInput(_("Say why, with --reason."))
+            count, done = queue.dismiss(entries, None, options["reason"]), _("Dismissed: %(count)s.")
+        else:
+            if certain := entries.exclude(failure=FailureClass.UNKNOWN).first():
+                raise base.WrongInput(_("Entry %(id)s is not one whose outcome is unknown.") % {"id": certain.pk})
+            count, done = desk.confirm(entries, None), _("Confirmed: %(count)s.")
+        if options["json"]:
+            self.print_json({"count": count})
+        else:
+            self.say(done % {"count": count})
+
+    def list(self, entries: Entries, json: bool) -> None:
+        rows = [
+            {"id": each.pk, "processor": each.processor.name, "key": each.key, "failure": each.failure,
+             "error": each.error, "body": each.body, "data": each.current}
+            for each in entries.select_related("processor").order_by("id")
+        ]  # fmt: skip
+        if json:
+            self.print_json(rows)
+        elif rows:
+            header = ["id", _("processor"), _("key"), _("failure"), _("error")]
+            self.print_table(header, [[*row.values()][:5] for row in rows])
+        else:
+            self.say(_("The queue is empty."))
+
+
+def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
+    if not ids:
+        return funnel.entries.open()
+    usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if replayable else [])]
+    entries = funnel.entries.filter(pk__in=ids, status__in=usable)
+    for missing in set(ids) - set(entries.values_list("pk", flat=True)):
+        raise base.WrongInput(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
+    return entries
+
+
+def reprocess(entries: Entries, pairs: list[str]) -> int:
+    changes = {}
+    for pair in pairs:
+        name, equals, changes[name] = pair.partition("=")
+        if not (name and equals):
+            raise base.WrongInput(_("--set needs FIELD=VALUE, not “%(text)s”.") % {"text": pair})
+    with transaction.atomic():
+        for entry in entries if changes else []:
+            queue.correct(entry, changes, None)
+        return desk.reprocess(entries, None)

@@ -1,0 +1,18 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.utils.translation import gettext as _
+
+from config.management import base
+from scheduling import control
+
+
+class Command(base.Command):
+    help = "Resume a paused or archived funnel. No missed slot fires."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("slug")
+
+    def handle(self, slug: str, **options: Any) -> None:
+        control.resume(base.find_funnel(slug), None)
+        self.say(_("Resumed."))

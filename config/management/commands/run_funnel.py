@@ -1,0 +1,55 @@
+import time
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+from django.db.models import Q
+from django.utils.translation import gettext as _
+
+from config.management import base
+from funnels.models import Funnel, Run, Status
+from scheduling import control
+from scheduling.engine import rescue, worker
+
+
+class Command(base.Command):
+    help = "Run a whole funnel, Manual steps too, or one processor once."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("slug")
+        parser.add_argument("--processor", metavar="NAME", help="run just this one; if it is Auto, it cascades")
+        parser.add_argument("--auto-only", action="store_true", help="as a slot would: stop at Manual steps")
+        parser.add_argument("--inline", action="store_true", help="do the work in this process, and wait for it")
+
+    def handle(self, slug: str, processor: str | None, auto_only: bool, inline: bool, **options: Any) -> None:
+        funnel = base.find_funnel(slug)
+        chosen = base.find_processor(funnel, processor)
+        self.shown: dict[int, Run] = {}
+        first = control.run(funnel, None, processor=chosen, whole=not (chosen or auto_only), on_run=self.show)
+        if inline:
+            self.see_through(funnel, first)
+        elif not self.shown:
+            self.say(_("Queued. The workers take it from here; `runs %(slug)s` shows how it goes.") % {"slug": slug})
+        if problems := [run for run in self.shown.values() if run.has_problems]:
+            cause = next((run.error for run in problems if run.error), "")
+            failed = _("Some records failed. `queue list %(slug)s` shows those in the queue.") % {"slug": slug}
+            raise CommandError(cause.splitlines()[0] if cause else failed)
+
+    def see_through(self, funnel: Funnel, first: list[Run]) -> None:
+        """Work until the pass has ended. Workers elsewhere may do some of its runs."""
+        ours = funnel.runs.filter(pass_id__in=[run.pass_id for run in first])
+        while True:
+            for dead in rescue.expired().filter(funnel=funnel):
+                rescue.rescue(dead)
+            worker.drain(funnel, self.show)
+            # A request of ours may have merged into a run of another pass.
+            if not funnel.runs.filter(Q(pk__in=ours, status=Status.RUNNING) | Q(status=Status.QUEUED)).exists():
+                break
+            time.sleep(0.2)
+        for run in ours.exclude(pk__in=self.shown).exclude(status=Status.INTERRUPTED).order_by("id"):
+            self.show(run)
+
+    def show(self, run: Run) -> None:
+        self.shown[run.pk] = run
+        self.say(f"{run.processor.name}: {run.get_status_display()}. {run.summary}")
+        if run.warning:
+            self.say(f"  {run.warning}")

@@ -1,0 +1,46 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.utils.translation import gettext as _
+
+from config.management import base
+from funnels.models import Run
+
+COUNTS = ["handled", "failed", "tokens", "yes", "no", "parked", "already_sent", "duplicates"]
+
+
+class Command(base.Command):
+    help = "Show a funnel's run log, oldest first."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("slug")
+        base.add_json(parser)
+
+    def handle(self, slug: str, json: bool, **options: Any) -> None:
+        runs = base.find_funnel(slug).runs.select_related("processor").order_by("id")
+        if json:
+            self.print_json([as_json(run) for run in runs])
+            return
+        self.print_table(
+            ["id", _("started"), _("processor"), _("trigger"), _("status"), ""],
+            [
+                [run.pk, (base.iso(run.started_at, run.funnel) or "")[:19], run.processor, run.get_trigger_display(),
+                 run.get_status_display(), f"{run.summary} {run.error} {run.warning}"]
+                for run in runs
+            ],
+        )  # fmt: skip
+
+
+def as_json(run: Run) -> dict[str, Any]:
+    return {
+        "id": run.pk,
+        "processor": run.processor.name,
+        "trigger": run.trigger,
+        "status": run.status,
+        **{name: getattr(run, name) for name in COUNTS},
+        "started_at": base.iso(run.started_at, run.funnel),
+        "finished_at": base.iso(run.finished_at, run.funnel),
+        "error": run.error,
+        "warning": run.warning,
+        "pass": str(run.pass_id),
+    }

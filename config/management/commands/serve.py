@@ -1,0 +1,49 @@
+import threading
+from typing import Any
+
+from django.conf import settings
+from django.core.management import call_command
+from django.core.management.base import CommandParser
+from django.core.wsgi import get_wsgi_application
+from django.utils.translation import gettext as _
+from waitress.server import create_server
+
+from config import first_start
+from config.management import base
+from scheduling import supervisor
+
+THREADS = 16
+
+
+class Command(base.Command):
+    help = "Migrate, make the first admin if there is no user, and run the web server and the workers."
+    requires_system_checks = "__all__"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--demo", action="store_true", help="load the example funnels, the first time")
+        parser.add_argument("--host", default="127.0.0.1", metavar="H")
+        parser.add_argument("--port", type=int, default=8000, metavar="P")
+        parser.add_argument("--no-workers", action="store_true", help="leave the work to `work` or `tick --drain`")
+
+    def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
+        stop = supervisor.stop_on_signals()
+        try:
+            server = create_server(get_wsgi_application(), host=host, port=port, threads=THREADS, ident="")
+        except (OSError, ValueError, OverflowError) as error:
+            place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
+            raise base.WrongInput(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
+        first_start.assume_address(host, port)
+        call_command("migrate", verbosity=0)
+        if password := first_start.make_admin():
+            self.say(_("Sign in as admin with the password %(password)s (shown only now).") % {"password": password})
+        if demo:
+            first_start.load_examples()
+        threading.Thread(target=server.run, daemon=True).start()
+        self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
+        self.stdout.flush()
+        if no_workers:
+            stop.wait()
+        else:
+            supervisor.supervise(stop)
+        # Lets the requests that are under way finish.
+        server.task_dispatcher.shutdown(timeout=3)

@@ -1,0 +1,16 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from config.management import base
+from scheduling import tick
+
+
+class Command(base.Command):
+    help = "Do one minute tick: slots, due packets, rescue, alerts and the daily jobs."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--drain", action="store_true", help="also do all the work that is due, in this process")
+
+    def handle(self, drain: bool, **options: Any) -> None:
+        tick.tick(drain=drain)
