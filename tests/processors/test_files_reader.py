@@ -10,11 +10,7 @@ from hypothesis import strategies as st
 from processors.files import reader
 from processors.files.base import Options, Unreadable
 
-CLEAN = (
-    "id,Имя,zip,amount,created\n"
-    "1,Анна Петрова,012345,1250.50,2027-03-04\n"
-    "2,Пётр Орлов,190000,-3.25,2027-03-15\n"
-)
+CLEAN = "id,Имя,zip,amount,created\n1,Анна Петрова,012345,1250.50,2027-03-04\n2,Пётр Орлов,190000,-3.25,2027-03-15\n"
 ROWS = [
     {"id": "1", "Имя": "Анна Петрова", "zip": "012345", "amount": "1250.50", "created": "2027-03-04"},
     {"id": "2", "Имя": "Пётр Орлов", "zip": "190000", "amount": "-3.25", "created": "2027-03-15"},

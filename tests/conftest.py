@@ -1,0 +1,57 @@
+from datetime import UTC, datetime
+
+import pytest
+import time_machine
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from tests.driver import Clock, Sluice
+from tests.factories import UserFactory
+from tests.fakes.crm import FakeCrm
+from tests.fakes.smtp import Mailbox
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture
+def clock():
+    """Monday 1 March 2027, 08:30 in Moscow."""
+    with time_machine.travel(datetime(2027, 3, 1, 5, 30, tzinfo=UTC).timestamp(), tick=False) as traveller:
+        yield Clock(traveller)
+
+
+@pytest.fixture
+def admin(transactional_db):
+    return UserFactory(username="admin", is_superuser=True)
+
+
+@pytest.fixture
+def sluice(admin, settings, tmp_path, caplog, request):
+    """Sluice with an empty home and real transactions. Ask for `clock` too, to stop time."""
+    if "clock" in request.fixturenames:
+        request.getfixturevalue("clock")
+    settings.SLUICE_HOME = tmp_path / "home"
+    (settings.SLUICE_HOME / "files").mkdir(parents=True)
+    yield Sluice()
+    # The tick logs a fault and goes on, which would hide a bug from the test.
+    if not request.node.get_closest_marker("tick_faults"):
+        assert not [record.exc_text for record in caplog.get_records("call") if record.name == "scheduling.pulse"]
+
+
+@pytest.fixture
+def crm():
+    with FakeCrm() as fake:
+        yield fake
+
+
+@pytest.fixture
+def mailbox(settings):
+    box = Mailbox()
+    box.start()
+    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", box.port
+    yield box
+    box.stop()
