@@ -1,0 +1,10 @@
+from django import template
+from django.conf import settings
+
+register = template.Library()
+
+
+@register.simple_tag
+def saved_mail_folder() -> str:
+    """Where mails go instead of being sent, or nothing."""
+    return str(settings.SLUICE_HOME / "mail") if settings.SLUICE_MAIL_IS_SAVED else ""
