@@ -1,6 +1,6 @@
 """The forms for a funnel and its parts. The admin and the funnel file both use them."""
 
-from datetime import time
+from datetime import datetime, time
 from typing import Any
 
 from django import forms
@@ -75,6 +75,12 @@ class ProcessorForm(forms.ModelForm):
         if name.endswith(tuple(f".{branch}" for branch in Branch.values)):
             raise ValidationError(_("A name cannot end like a branch."))
         return name
+
+    def clean_run_at(self) -> datetime | None:
+        moment: datetime | None = self.cleaned_data["run_at"]
+        if moment and not 1970 <= moment.year < 3000:
+            raise ValidationError(_("Check the year."))
+        return moment
 
     def clean(self) -> dict[str, Any]:
         super().clean()

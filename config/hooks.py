@@ -38,9 +38,9 @@ def hook(request: HttpRequest, token: str) -> HttpResponse:
 
 
 def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
-    bodies, listed = posts.records(request)
-    if bodies == [{"test": "test"}] and not request.body.lstrip().startswith((b"{", b"[")):
+    if posts.is_ping(request):
         return _reply(200, {"stored": 0, "duplicates": 0})
+    bodies, listed = posts.records(request)
     key = (request.headers.get("Idempotency-Key") or request.headers.get("webhook-id") or "").strip().strip('"')
     arrivals = [Arrival(body, f"{key}:{index}" if key and listed else key) for index, body in enumerate(bodies)]
     if not source.funnel.is_sync:

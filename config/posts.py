@@ -26,6 +26,14 @@ class Unreadable(Exception):
     pass
 
 
+def is_ping(request: HttpRequest) -> bool:
+    """A form builder checks an address with `test=test`, under whatever type it is set to send."""
+    if request.body.strip() == b"test=test":
+        return True
+    small_form = request.content_type == "multipart/form-data" and len(request.body) < 1024
+    return small_form and records(request)[0] == [{"test": "test"}]
+
+
 def records(request: HttpRequest) -> tuple[list[Data], bool]:
     """What was posted, and whether it came as a list."""
     content_type, body = request.content_type or "", request.body
@@ -89,9 +97,17 @@ class _InMemory(MemoryFileUploadHandler):
         self.activated = True
 
 
+class _Parser(MultiPartParser):
+    def sanitize_file_name(self, file_name: str) -> str | None:
+        # Read as Latin-1, a UTF-8 name has unprintable characters, which Django would drop.
+        with suppress(UnicodeError):
+            file_name = file_name.encode("latin-1").decode()
+        return super().sanitize_file_name(file_name)
+
+
 def _multipart(request: HttpRequest, charset: str) -> list[tuple[str, Any]]:
     try:
-        parser = MultiPartParser(request.META, io.BytesIO(request.body), [_InMemory()], "latin-1")
+        parser = _Parser(request.META, io.BytesIO(request.body), [_InMemory()], "latin-1")
         fields, files = parser.parse()
     except (MultiPartParserError, SuspiciousOperation) as error:
         raise Unreadable(_("The multipart body cannot be read: %(problem)s") % {"problem": error}) from None

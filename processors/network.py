@@ -19,7 +19,9 @@ def refusal(address: Address) -> str:
         address = address.ipv4_mapped or address.sixtofour or translated or address
     if address.is_link_local or address.is_multicast or address.is_unspecified:
         return _("%(address)s is an address that Sluice never calls.") % {"address": address}
-    if address.is_global or any(address in network for network in settings.SLUICE_ALLOWED_NETWORKS):
+    # Python calls some retired IPv6 ranges global.
+    public = address.is_global and not address.is_reserved and not getattr(address, "is_site_local", False)
+    if public or any(address in network for network in settings.SLUICE_ALLOWED_NETWORKS):
         return ""
     return _("%(address)s is a private address. To allow it, add its range to SLUICE_ALLOWED_NETWORKS.") % {
         "address": address
@@ -28,7 +30,10 @@ def refusal(address: Address) -> str:
 
 def allowed_addresses(host: str, port: int) -> list[str]:
     """The addresses of `host` that may be reached. Connect to these, not to the name: it may change."""
-    resolved = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    try:
+        resolved = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except UnicodeError:
+        raise Broken(_("The address is not valid.")) from None
     refusals = {str(info[4][0]): refusal(ipaddress.ip_address(info[4][0])) for info in resolved}
     if all(refusals.values()):
         raise Broken(next(iter(refusals.values())))

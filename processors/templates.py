@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 from liquid import BoundTemplate, Environment, RenderContext, StrictDefaultUndefined, Undefined
 from liquid.builtin.output import Output, OutputNode
 from liquid.exceptions import LiquidError, OutputStreamLimitError, UndefinedError
+from liquid.output import LimitedStringIO
 
 from processors import numbers, paths
 from processors.failures import Invalid
@@ -93,9 +94,15 @@ class _Liquid(Environment):
         # These write values without escaping them, or load other templates.
         for tag in ("echo", "cycle", "include", "render"):
             del self.tags[tag]
+        self.filters["divided_by"] = _divide
         self.filters["json"] = lambda value: dumps(_defined(value))
         for name, function in self.filters.items():
             self.filters[name] = _on_numbers(function) if name in ARITHMETIC else _bounded(function)
+
+
+def _divide(left: Any, right: Any) -> float:
+    """Liquid drops the fraction when both are whole, so 1250 and 1250.5 would divide differently."""
+    return float(Decimal(str(left)) / Decimal(str(right)))
 
 
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,7 +113,15 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
             raise Invalid(_("“%(value)s” is not a number.") % {"value": as_text(value)[:80]})
         return value if isinstance(value, float) else numbers.as_json(found)
 
-    return wraps(function)(lambda *values: function(*map(read, values)))
+    @wraps(function)
+    def calculate(*values: Any) -> Any:
+        try:
+            result = function(*map(read, values))
+        except ArithmeticError:
+            raise Invalid(_("The template failed: it divides by zero, or a number is too large.")) from None
+        return int(result) if isinstance(result, float) and result.is_integer() else result
+
+    return calculate
 
 
 def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,7 +171,7 @@ class Template:
         context = _Context(self._compiled, globals=scope)
         try:
             if self._expression is None:
-                buffer = self._compiled._get_buffer()
+                buffer = LimitedStringIO(OUTPUT_LIMIT, newline="")
                 self._compiled.render_with_context(context, buffer)
                 return buffer.getvalue()
             value = _defined(self._expression.evaluate(context))
@@ -167,7 +182,7 @@ class Template:
             raise Invalid(_("The field “%(field)s” is missing.") % {"field": field}) from None
         except OutputStreamLimitError:
             raise Invalid(_("The template's output is over 1 MB.")) from None
-        except (LiquidError, UnicodeError) as error:
+        except (LiquidError, ValueError, TypeError, ArithmeticError) as error:
             cause = getattr(error, "message", error)
             raise Invalid(_("The template failed: %(cause)s.") % {"cause": cause}) from None
         if typed:

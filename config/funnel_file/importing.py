@@ -43,25 +43,26 @@ def import_document(document: Any, *, force: bool = False) -> Imported:
     document = _section(document)
     if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
         raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
+    warnings = []
     with transaction.atomic():
         funnel, created = _save_funnel(document)
         with editing.editing(funnel), timezone.override(funnel.zone):
             with _inside("connections"):
                 for name, section in _section(document.get("connections", "")).items():
                     with _inside(name):
-                        _save_connection(name, _section(section))
+                        warnings += _save_connection(name, _section(section))
             with _inside("processors"):
                 _save_processors(funnel, document.get("processors"), force)
             with _inside("schedule"):
                 _save_schedule(funnel, document.get("schedule", ""))
-    return Imported(funnel, created, Graph(funnel).warnings())
+    return Imported(funnel, created, warnings + Graph(funnel).warnings())
 
 
 def _save_funnel(document: Section) -> tuple[Funnel, bool]:
     values = _flat(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
-    values.setdefault("name", values.get("slug", ""))
+    values = {"name": values.get("slug", ""), **_filled(values)}
     for role in ("owner", "deputy"):
-        if isinstance(name := values.get(role), str) and name:
+        if isinstance(name := values.get(role), str) and name not in _NOTHING:
             if not (user := User.objects.filter(username=name).first()):
                 raise SettingsError(_("There is no user “%(name)s”.") % {"name": name}, role)
             values[role] = user.pk
@@ -71,7 +72,8 @@ def _save_funnel(document: Section) -> tuple[Funnel, bool]:
     return funnel, stored is None
 
 
-def _save_connection(name: str, section: Section) -> None:
+def _save_connection(name: str, section: Section) -> list[str]:
+    """Returns its warnings."""
     stored = Connection.objects.filter(name=name).first()
     # A connection is shared, so what the file leaves out stays as it is.
     kind = _kind(section.pop("kind", stored.kind if stored else ""), registry.services())
@@ -81,8 +83,13 @@ def _save_connection(name: str, section: Section) -> None:
     refuse_unknown(section, ["kind", "calls_per_second", *connection.settings_form.base_fields])
     shared = {"name": name, "calls_per_second": section.pop("calls_per_second", connection.calls_per_second)}
     _bound(ConnectionForm, shared, connection)
-    config = connection.settings_form.parse(connection.with_stored_secrets({**connection.config, **section}))
-    editing.save_connection(connection, config)
+    before, given = connection.config, _filled({**connection.config, **section})
+    whole = connection.with_stored_secrets(given)
+    editing.save_connection(connection, connection.settings_form.parse(whole))
+    moved = any(before.get(field) != connection.config.get(field) for field in connection.service_class.address_fields)
+    if moved and whole != given:
+        return [_("The address of “%(name)s” has changed, and its stored secrets now go there.") % {"name": name}]
+    return []
 
 
 def _save_processors(funnel: Funnel, listed: Any, force: bool) -> None:
@@ -123,7 +130,8 @@ def _save_processor(processor: Processor, section: Section, order: int) -> Proce
     processor.kind, processor.order = _kind(section.get("kind", ""), registry.kinds()), order
     _bound(ProcessorForm, values, processor, PROCESSOR_GROUPS)
     with _inside("config"):
-        given = processor.with_stored_secrets(_section(section.get("config", "")))
+        refuse_unknown(config := _section(section.get("config", "")), processor.settings_form.base_fields)
+        given = processor.with_stored_secrets(_filled(config))
         editing.save_processor(processor, processor.settings_form.parse(given))
     return processor
 
@@ -172,9 +180,9 @@ def _flat(section: Section, form: type[forms.ModelForm], groups: Groups, others:
 def _bound(form: Any, values: Section, instance: models.Model, groups: Groups | None = None) -> Any:
     """A valid form that has filled `instance`. What `values` leaves out goes back to its default."""
     defaults = forms.model_to_dict(type(instance)(), list(form.base_fields))
-    given = {name: value for name, value in values.items() if value not in ("~", "null")}
+    refuse_unknown(values, form.base_fields)
     try:
-        return bind(form, given, defaults, instance=instance)
+        return bind(form, _filled(values), defaults, instance=instance)
     except SettingsError as error:
         places = {field: (title, key) for title, group in (groups or {}).items() for key, field in group.items()}
         raise SettingsError(error.message, *places.get("".join(error.place), error.place)) from None
@@ -185,6 +193,11 @@ def _kind(name: Any, known: Mapping[str, object]) -> str:
         problem = _("Unknown kind “%(name)s”.") % {"name": name} if name else _("It has no kind.")
         raise SettingsError(problem + suggestion(str(name), known), "kind")
     return name
+
+
+def _filled(section: Section) -> Section:
+    """A key with nothing after it counts as left out. As text, `key: null` would give all records one key."""
+    return {name: value for name, value in section.items() if value not in _NOTHING}
 
 
 def _section(value: Any) -> Section:

@@ -9,6 +9,7 @@ import yaml
 from django.utils.translation import gettext as _
 
 from processors.forms import SettingsError
+from storage.text import storable
 
 SIZE_LIMIT = 2 * 1024 * 1024
 NODE_LIMIT = 100_000
@@ -49,7 +50,14 @@ def _from_json(text: str) -> Any:
     """None if it is not JSON: it may still be YAML in braces."""
     try:
         document = json.loads(text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique)
-    except json.JSONDecodeError:
+    except json.JSONDecodeError as error:
+        try:
+            yaml.compose(text, yaml.BaseLoader)
+        except yaml.YAMLError:
+            if text.lstrip("{ \t\r\n").startswith('"'):
+                raise _at(
+                    error.lineno - 1, _("This is not valid JSON: %(problem)s.") % {"problem": error.msg}
+                ) from None
         return None
     return _as_text(document)
 
@@ -65,10 +73,18 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _as_text(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _as_text(inner) for name, inner in value.items()}
+        return {_whole(name): _as_text(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [_as_text(inner) for inner in value]
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else value
+    return "" if value is None else json.dumps(value) if isinstance(value, bool) else _whole(value)
+
+
+def _whole(text: str) -> str:
+    """YAML leaves an escaped emoji in two halves, which no database takes."""
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    if storable(joined) != joined:
+        raise SettingsError(_("%(text)s holds a character that cannot be stored.") % {"text": ascii(joined[:40])})
+    return joined
 
 
 def _from_node(node: yaml.Node, budget: list[int]) -> Any:
@@ -79,7 +95,7 @@ def _from_node(node: yaml.Node, budget: list[int]) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_from_node(inner, budget) for inner in node.value]
     if not isinstance(node, yaml.MappingNode):
-        return node.value
+        return _whole(node.value)
     merged: dict[str, Any] = {}
     mapping: dict[str, Any] = {}
     for key, inner in node.value:
@@ -91,7 +107,7 @@ def _from_node(node: yaml.Node, budget: list[int]) -> Any:
         if key.value == _MERGE and isinstance(value, dict):
             merged |= value
         else:
-            mapping[key.value] = value
+            mapping[_whole(key.value)] = value
     return merged | mapping
 
 

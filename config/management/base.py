@@ -1,5 +1,6 @@
 """What the commands share: exit statuses, one-line errors and output."""
 
+import io
 import json
 import os
 import sys
@@ -31,6 +32,13 @@ class Command(BaseCommand):
             # The cause alone, without the usage text.
             parser.error = lambda message: parser.exit(2, f"{parser.prog}: {message}\n")  # type: ignore[method-assign]
         return parser
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # Exports and JSON are UTF-8 whatever the locale, which under cron is often plain ASCII.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        super().run_from_argv(argv)
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import paths
 from processors.contract import Item, Outcome, Receipt, Upsert, Write
-from processors.failures import NotFound, Unavailable
+from processors.failures import Broken, NotFound, Unavailable
 from processors.fields import ConnectionField, MappingField, TemplateField
 from processors.forms import SettingsForm
 from processors.templates import as_text, in_url, template
@@ -57,13 +57,11 @@ class HttpUpsert(Upsert):
         return {**body, self.config["key_field"]: item.key}
 
     def find(self, item: Item) -> str:
-        found = paths.find(self._search(item), self.config["found_id"])
-        return "" if paths.is_blank(found) else as_text(found)
+        return self._id(self._search(item), "found_id")
 
     def create(self, write: Write) -> Receipt:
         reply = self.context.service.call("POST", self._path("create_path", write.item), json=write.payload)
-        created = paths.find(reply.json(), self.config["created_id"])
-        return Receipt("" if paths.is_blank(created) else as_text(created))
+        return Receipt(self._id(reply.json(), "created_id"))
 
     def update(self, write: Write) -> Receipt:
         path = self._path("update_path", write.item, write.remote_id)
@@ -83,6 +81,15 @@ class HttpUpsert(Upsert):
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         name = self.config["save_as"]
         return Outcome({**item.data, name: receipt.remote_id} if name else None)
+
+    def _id(self, content: Any, setting: str) -> str:
+        found = paths.find(content, self.config[setting])
+        if found is False or paths.is_blank(found):
+            return ""
+        if isinstance(found, dict | list) and setting == "found_id":
+            raise Broken(_("`found_id` must lead to one id, as items.0.id does, and not to a list or an object."))
+        # What was created is there all the same, and the next search finds it.
+        return "" if isinstance(found, dict | list) else as_text(found)
 
     def _search(self, item: Item) -> Any:
         try:

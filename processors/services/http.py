@@ -28,7 +28,7 @@ class HttpForm(SettingsForm):
     )
     token = SecretField(label=_("Token"), required=False)
     token_name = forms.RegexField(
-        f"^{HEADER_NAME.pattern}$",
+        f"(?a)^{HEADER_NAME.pattern}$",
         label=_("Header or parameter"),
         required=False,
         help_text=_("The name under which the token is sent, such as X-Api-Key."),

@@ -69,7 +69,7 @@ def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
     if not ids:
         return funnel.entries.open()
     usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if replayable else [])]
-    entries = funnel.entries.filter(pk__in=ids, status__in=usable)
+    entries = funnel.entries.filter(pk__in=[pk for pk in ids if 0 < pk < 2**63], status__in=usable)
     for missing in set(ids) - set(entries.values_list("pk", flat=True)):
         raise base.WrongInput(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
     return entries

@@ -21,6 +21,8 @@ class Command(base.Command):
         funnel = base.find_funnel(slug)
         try:
             day = datetime.date.fromisoformat(date) if date else funnel.day()
+            if not datetime.MINYEAR < day.year < datetime.MAXYEAR:
+                raise ValueError
         except ValueError:
             raise base.WrongInput(_("--date needs a day as YYYY-MM-DD, not “%(text)s”.") % {"text": date}) from None
         differences = read_back.check_day(funnel, day) if options["read_back"] else []
