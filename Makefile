@@ -28,3 +28,8 @@ $(BIN)/python:
 .venv/.dev: requirements-dev.txt .venv/.runtime
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	@touch $@
+
+docs/kinds.md: FORCE .venv/.runtime
+	$(BIN)/python manage.py list_kinds --settings tests.settings > $@
+
+FORCE:

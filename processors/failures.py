@@ -33,6 +33,8 @@ class Failure(Exception):
     cls: FailureClass
     # False when the engine gave this failure without asking the service.
     called = True
+    # The call very likely did not happen, as with a 502. A blind send takes that risk; an upsert need not.
+    faint_doubt = False
 
     def __init__(
         self, message: object, *, uncertain: bool = False, retry_after: float | None = None, tokens: int = 0

@@ -55,7 +55,7 @@ class UpsertDelivery(ledger.Delivery):
             if isinstance(answer, Receipt):
                 self._finish(parcel, line, answer)
                 answer = self.sent(parcel, line)
-            elif isinstance(answer, Failure) and answer.uncertain:
+            elif _may_have_written(answer):
                 line.state = KeyState.UNKNOWN
             else:
                 # Nothing was written, so an older revision may still go.
@@ -107,7 +107,7 @@ class UpsertDelivery(ledger.Delivery):
             answers[parcel.id] = answer
         for parcel, answer in self._ask(self.kind.create_many, unanswered(), write_of):
             answers[parcel.id] = answer
-            if isinstance(answer, Failure) and answer.uncertain:
+            if _may_have_written(answer):
                 lines[parcel.id].doubt_since = timezone.now()
 
     def _ask(
@@ -130,8 +130,12 @@ class UpsertDelivery(ledger.Delivery):
         line.read_back_at = now + READ_BACK_AFTER if self.processor.read_back else None
 
 
+def _may_have_written(answer: object) -> bool:
+    return isinstance(answer, Failure) and (answer.uncertain or answer.faint_doubt)
+
+
 def _harmless(answer: Failure | Wait | None) -> Failure | Wait | None:
     """A search changes nothing, however it fails."""
     if isinstance(answer, Failure):
-        answer.uncertain = False
+        answer.uncertain = answer.faint_doubt = False
     return answer

@@ -25,4 +25,4 @@ if DATABASES["default"]["ENGINE"] == "storage.sqlite":
     # A file, because threads and worker processes share it.
     DATABASES["default"]["TEST"] = {"NAME": os.path.join(_home, "test.sqlite3")}
     DATABASES["default"]["OPTIONS"]["init_command"] = "PRAGMA synchronous=OFF"
-PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher", "django.contrib.auth.hashers.PBKDF2PasswordHasher"]

@@ -105,7 +105,9 @@ class WebService(Service):
             return Broken(_("The service has moved: correct the connection's address. %(reply)s") % {"reply": message})
         if 400 <= status < 500 and status not in (408, 423, 425):
             return Invalid(message)
-        return Unavailable(message, uncertain=status not in (408, 423, 425, 502, 503))
+        failure = Unavailable(message, uncertain=status not in (408, 423, 425, 502, 503))
+        failure.faint_doubt = status == 502
+        return failure
 
     def describe(self, reply: http.Reply) -> str:
         # Redacted before it is cut, or half a secret could stay.
