@@ -89,6 +89,8 @@ class ProcessorForm(forms.ModelForm):
             self.add_error("run_at", _("Choose a wait or a date, not both."))
         if values.get("window_from") and values["window_from"] == values.get("window_to") != time():
             self.add_error("window_to", _("This window never opens."))
+        if processor.is_inline and (values.get("delay") or values.get("run_at") or values.get("window_from")):
+            self.add_error(None, _("This kind of step always runs at once, so it cannot wait."))
         if values.get("read_back") and not processor.is_a(Upsert):
             self.add_error("read_back", _("Only an upsert can be read back."))
         if values.get("parallel_runs", 1) > 1 and processor.is_source:

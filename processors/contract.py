@@ -94,6 +94,8 @@ class Context:
     scheduled: bool = False
     funnel_id: int = 0
     processor_id: int = 0
+    # Whoever started the pass, else the funnel's owner.
+    user_id: int = 0
 
 
 class Kind:
@@ -129,6 +131,9 @@ class EventSource(Source):
 
 
 class PollingSource(Source):
+    # Its records stand for things to send, so the run log counts a repeat of a delivered one as "already sent".
+    repeat_means_sent = False
+
     def read(self, position: Data, size: int) -> Iterator[Page]:
         """What is new since `position`, which starts empty, in pages of about `size` arrivals at most.
 

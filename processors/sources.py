@@ -7,17 +7,21 @@ from processors.fields import TemplateField
 from processors.forms import SettingsForm
 
 
+def repeats_field(default: str) -> forms.ChoiceField:
+    return forms.ChoiceField(
+        label=_("Admit a known key again"),
+        initial=default,
+        choices=[("changed", _("When its content has changed")), ("never", _("Never")), ("always", _("Always"))],
+    )
+
+
 class SourceForm(SettingsForm):
     key = TemplateField(
         label=_("Key"),
         required=False,
         help_text=_("What makes a record the same one, such as {{ id }}. If empty, the source decides."),
     )
-    repeats = forms.ChoiceField(
-        label=_("Admit a known key again"),
-        initial="changed",
-        choices=[("changed", _("When its content has changed")), ("never", _("Never")), ("always", _("Always"))],
-    )
+    repeats = repeats_field("changed")
     version = TemplateField(
         label=_("Version"),
         required=False,

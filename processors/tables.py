@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from django import forms
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from processors.models import Row, Table
 from processors.paths import Data
@@ -21,6 +23,11 @@ class RowWrite:
     # How many funnels the data has been handed through.
     hops: int = 0
     result: Literal["created", "changed", "same", "superseded"] = "same"
+
+
+def table_field() -> forms.SlugField:
+    """The setting that names a built-in table."""
+    return forms.SlugField(label=_("Table"), max_length=100, allow_unicode=True, help_text=_("Made on first use."))
 
 
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:

@@ -43,7 +43,7 @@ def run(
         graph = Graph(funnel)
         first = [graph.processors[processor.pk]] if processor else graph.roots
         below = [each for each in graph.with_descendants(first) if each not in first] if whole else []
-        if not (funnel.is_sync or all(each.kind_class.inline for each in first)):
+        if not (funnel.is_sync or all(each.is_inline for each in first)):
             for each in below:
                 starts.release_present(each, cause)
             if processor or whole:

@@ -155,7 +155,7 @@ def _address(processor: Processor, config: dict[str, Any]) -> str:
         return ""
     address = Processor.hook_address(config["token"])
     if Processor.objects.filter(listens_to=address).exclude(pk=processor.pk).exists():
-        raise SettingsError(_("Another webhook already has this token."), processor.name, "token")
+        raise SettingsError(_("Another webhook already has this token."), "token")
     return address
 
 

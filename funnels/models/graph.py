@@ -219,6 +219,10 @@ class Processor(Configured):
         return self.is_a(PollingSource)
 
     @property
+    def is_inline(self) -> bool:
+        return registry.kinds().get(self.kind, Kind).inline
+
+    @property
     def is_auto(self) -> bool:
         return self.mode == Mode.AUTO
 
@@ -265,6 +269,7 @@ class Processor(Configured):
             moment=moment or timezone.now().astimezone(self.funnel.zone),
             funnel_id=self.funnel_id,
             processor_id=self.pk,
+            user_id=self.funnel.owner_id,
         )
         return self.kind_class(config, context)
 

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 
-from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from processors import tables
@@ -11,7 +10,7 @@ SUPERSEDED = _("Superseded by a newer revision.")
 
 
 class TableForm(SettingsForm):
-    table = forms.SlugField(label=_("Table"), max_length=100, allow_unicode=True, help_text=_("Made on first use."))
+    table = tables.table_field()
 
 
 class WriteTable(LocalStep):

@@ -54,6 +54,7 @@ class Job:
             moment = self.run.slot.astimezone(schedule.zone if schedule else self.funnel.zone)
         kind = self.processor.build(moment)
         kind.context.scheduled = moment is not None
+        kind.context.user_id = self.run.user_id or kind.context.user_id
         if kind.context.service:
             kind.context.service.before_call = self.calls.gate.before_call
         return kind

@@ -7,11 +7,11 @@ from django.utils import timezone
 
 from funnels import admission, tokens
 from funnels.admission import Landing
-from funnels.models import Permit, Progress, Reach, Reason, State
+from funnels.models import Permit, Progress, Reach, Reason, Record, State
 from funnels.parcels import Wait
 from processors.contract import Page, PollingSource
 from processors.failures import PASSING, Broken, Failure, FailureClass
-from reliability import connections, ladder
+from reliability import connections, ladder, reconciliation
 from reliability.calls import as_result
 from scheduling.engine import handling, holds, settling
 from scheduling.engine.batches import LOCAL_BATCH
@@ -82,6 +82,9 @@ def _store(job: Job, kind: PollingSource, page: Page) -> bool:
         admitted = admission.admit(job.processor, page.arrivals, landing)
         job.seen += len(page.arrivals)
         run.duplicates += admitted.duplicates
+        if kind.repeat_means_sent and admitted.duplicates:
+            originals = reconciliation.with_outcome(Record.objects.filter(pk__in=admitted.record_ids))
+            run.already_sent += [vars(record)["result"] for record in originals].count("delivered")
         run.tokens += page.tokens
         run.error, run.warning = _add_line(run.error, page.problem), _add_line(run.warning, page.warning)
         tokens.spend(job.funnel, page.tokens)

@@ -67,7 +67,8 @@ def cascade(run: Run, graph: Graph) -> None:
             seen.add(child.pk)
             if packets.ready(child).exists():
                 # The worker that settled the parent goes straight on, and wakes another if need be.
-                request(child, cause, wakes=False)
+                # An inline child is the first that it takes.
+                request(child, replace(cause, place=0) if child.is_inline else cause, wakes=False)
             elif child.is_auto or run.reach == Reach.WHOLE:
                 visit(child)
 

@@ -18,6 +18,7 @@ class Mailbox:
 
     def __init__(self):
         self.mails, self.refusal, self.port = [], None, free_port()
+        self.drops_reply = False
         self._controller = None
 
     @property
@@ -42,6 +43,8 @@ class Mailbox:
         if self.refusal:
             return self.refusal
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        if self.drops_reply:
+            server.transport.abort()
         return "250 OK"
 
 

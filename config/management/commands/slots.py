@@ -1,0 +1,25 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.utils.translation import gettext as _
+
+from config.management import base
+
+
+class Command(base.Command):
+    help = "Show a funnel's slot log, oldest first: what fired, what did not, and why."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("slug")
+        base.add_json(parser)
+
+    def handle(self, slug: str, json: bool, **options: Any) -> None:
+        funnel = base.find_funnel(slug)
+        rows = [
+            {"slot": base.iso(slot.at, funnel), "outcome": slot.outcome, "why": slot.get_why_display()}
+            for slot in funnel.slots.order_by("at")
+        ]
+        if json:
+            self.print_json(rows)
+        else:
+            self.print_table([_("slot"), _("outcome"), _("why")], [list(row.values()) for row in rows])

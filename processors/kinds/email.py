@@ -1,0 +1,57 @@
+import html
+import re
+from typing import Any
+
+from django import forms
+from django.utils.html import strip_tags
+from django.utils.translation import gettext_lazy as _
+
+from processors import mail
+from processors.contract import Item, Receipt, Send
+from processors.fields import ConnectionField, TemplateField
+from processors.sends import SendForm
+from processors.templates import in_header, in_html
+
+_LINE_END = re.compile(r"<br\s*/?>|</(p|div|tr|li|h\d)>", re.IGNORECASE)
+
+
+class EmailForm(SendForm):
+    field_order = ["to", "subject", "body", "html", "connection"]
+
+    to = TemplateField(label=_("To"), help_text=_("One address, or several with commas between them."))
+    subject = TemplateField(label=_("Subject"))
+    body = TemplateField(label=_("Text"), required=False, widget=forms.Textarea(attrs={"rows": 6}))
+    html = TemplateField(
+        label=_("HTML"),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 4}),
+        help_text=_("Values are escaped. With no text, the plain part is made from this."),
+    )
+    connection = ConnectionField("smtp", required=False, help_text=_("The server in EMAIL_URL if empty."))
+
+    def clean(self) -> dict[str, Any]:
+        if not self.errors and not (self.cleaned_data["body"] or self.cleaned_data["html"]):
+            self.add_error("body", _("Write a text, or HTML, or both."))
+        return self.cleaned_data
+
+
+class Email(Send):
+    name = "email"
+    title = _("E-mail")
+    help = _("Sends a mail for each record, once.")
+    form = EmailForm
+
+    def recipient(self, item: Item) -> str:
+        return mail.once_key(mail.recipients(item, self.config["to"]))
+
+    def prepare(self, item: Item) -> dict[str, Any]:
+        markup = item.text(self.config["html"], in_html)
+        return {
+            "to": mail.recipients(item, self.config["to"]),
+            "subject": in_header(item.text(self.config["subject"])),
+            "text": item.text(self.config["body"]) or html.unescape(strip_tags(_LINE_END.sub("\n", markup))),
+            "html": markup,
+        }
+
+    def send(self, payload: dict[str, Any], key: str) -> Receipt:
+        return mail.send(self.context.service, payload, key)

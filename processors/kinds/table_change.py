@@ -1,0 +1,26 @@
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors.contract import EventSource
+from processors.sources import SourceForm, repeats_field
+from processors.tables import table_field
+
+
+class TableChangeForm(SourceForm):
+    field_order = ["table", "changes"]
+
+    table = table_field()
+    changes = forms.ChoiceField(
+        label=_("Start when a row is"),
+        initial="any",
+        choices=[("any", _("Created or changed")), ("created", _("Created")), ("changed", _("Changed"))],
+    )
+    # A row that is changed and changed back has changed twice.
+    repeats = repeats_field("always")
+
+
+class TableChange(EventSource):
+    name = "table_change"
+    title = _("Table change")
+    help = _("Starts at once when a person or a funnel creates or changes a row of a built-in table.")
+    form = TableChangeForm

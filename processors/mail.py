@@ -1,0 +1,93 @@
+"""What the kinds that send mail share: recipients, and a send that knows whether it may have happened."""
+
+import re
+import smtplib
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core import mail
+from django.core.exceptions import ValidationError
+from django.core.mail.backends.smtp import EmailBackend
+from django.core.mail.message import sanitize_address
+from django.core.validators import validate_email
+from django.utils.translation import gettext as _
+
+from processors.contract import Item, Receipt
+from processors.failures import Broken, Invalid, Unavailable
+from processors.services import smtp
+from processors.templates import in_header
+from storage.text import storable
+
+# File name, content, MIME type.
+Attachment = tuple[str, bytes, str]
+_ENTRY = re.compile(r'(?:"[^"]*"|[^,;])+')
+_NAMED = re.compile(r"[^<>\n]*<([^<>]+)>")
+
+
+def recipients(item: Item, source: str) -> list[str]:
+    """The addresses that the template `source` gives: a list, or text with commas or semicolons."""
+    value = item.fill(source)
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value or "")
+    # Not `getaddresses`, which finds some address in almost anything.
+    entries = filter(None, (entry.strip() for entry in _ENTRY.findall(text)))
+    addresses = [named[1].strip() if (named := _NAMED.fullmatch(entry)) else entry for entry in entries]
+    try:
+        for address in addresses or [""]:
+            validate_email(address)
+    except ValidationError:
+        raise Invalid(_("to: “%(value)s” is not a valid e-mail address.") % {"value": text[:80]}) from None
+    return list(dict.fromkeys(addresses))
+
+
+def once_key(addresses: Sequence[str]) -> str:
+    return ", ".join(sorted({address.casefold() for address in addresses}))
+
+
+def send(service: smtp.Smtp | None, letter: dict[str, Any], key: str, files: Sequence[Attachment] = ()) -> Receipt:
+    """`letter` has `to`, `subject`, `text` and `html`. With no `service` it goes through EMAIL_URL."""
+    message_id = f"<{key}@{urlsplit(settings.SLUICE_URL).hostname}>"
+    message = mail.EmailMultiAlternatives(
+        in_header(letter["subject"]),
+        storable(letter["text"]),
+        (service and service.config["sender"]) or settings.DEFAULT_FROM_EMAIL,
+        letter["to"],
+        headers={"Message-ID": message_id, "Auto-Submitted": "auto-generated"},
+        attachments=files,
+    )
+    if letter["html"]:
+        message.attach_alternative(storable(letter["html"]), "text/html")
+    if service:
+        service.before_call()
+    backend = service.backend() if service else mail.get_connection()
+    if isinstance(backend, EmailBackend):
+        _by_smtp(backend, message)
+    else:
+        backend.send_messages([message])
+    return Receipt(message_id)
+
+
+def _by_smtp(backend: EmailBackend, message: mail.EmailMessage) -> None:
+    # Step by step, since `sendmail` hides how far it got, and sends to some when others are refused.
+    try:
+        sender = sanitize_address(message.from_email, "utf-8")
+    except ValueError as error:
+        raise Broken(error) from None
+    content = re.sub(rb"\r\n|\r|\n", b"\r\n", message.message().as_bytes())
+    with smtp.session(backend) as server:
+        code, text = server.mail(sender)
+        if code != 250:
+            failure = smtp.refusal(code, text)
+            # A refused sender is no fault of this record's.
+            raise Broken(failure.message) if isinstance(failure, Invalid) else failure
+        for address in message.recipients():
+            code, text = server.rcpt(sanitize_address(address, "utf-8"))
+            if code not in (250, 251):
+                raise smtp.refusal(code, text)
+        try:
+            code, text = server.data(content)
+        except smtplib.SMTPServerDisconnected:
+            raise Unavailable(_("The connection was dropped before the reply came."), uncertain=True) from None
+        if code != 250:
+            raise smtp.refusal(code, text) if code > 0 else Unavailable(_("The reply was garbled."), uncertain=True)

@@ -1,0 +1,99 @@
+import smtplib
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django import forms
+from django.core.mail.backends.smtp import EmailBackend
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from processors import http, network, secrets
+from processors.failures import Broken, CredentialsRefused, Failure, Invalid, Unavailable
+from processors.fields import SecretField
+from processors.forms import SettingsForm
+from processors.services.base import Service
+
+
+class SmtpForm(SettingsForm):
+    host = forms.CharField(label=_("Host"))
+    port = forms.IntegerField(label=_("Port"), initial=587, min_value=1, max_value=65535)
+    security = forms.ChoiceField(
+        label=_("Encryption"),
+        initial="starttls",
+        choices=[("starttls", "STARTTLS"), ("tls", "TLS"), ("none", _("None"))],
+    )
+    username = forms.CharField(label=_("User name"), required=False)
+    password = SecretField(label=_("Password"), required=False)
+    sender = forms.CharField(label=_("From"), required=False, help_text=_("DEFAULT_FROM_EMAIL if empty."))
+
+
+class _Plain(smtplib.SMTP):
+    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
+        return network.connect(host, port, timeout)
+
+
+class _Encrypted(smtplib.SMTP_SSL, _Plain):
+    pass
+
+
+class _CheckedBackend(EmailBackend):
+    @property
+    def connection_class(self) -> Any:
+        return _Encrypted if self.use_ssl else _Plain
+
+
+class Smtp(Service):
+    name = "smtp"
+    title = _("Mail server")
+    help = _("An SMTP server for steps that send mail, in place of the one in EMAIL_URL.")
+    form = SmtpForm
+    address_fields = ("host", "port", "security")
+
+    def backend(self) -> EmailBackend:
+        config = self.config
+        return _CheckedBackend(
+            config["host"],
+            config["port"],
+            config["username"],
+            config["password"],
+            use_tls=config["security"] == "starttls",
+            use_ssl=config["security"] == "tls",
+            timeout=int(http.DEADLINE_SECONDS),
+        )
+
+    def test(self) -> str:
+        with session(self.backend()):
+            return gettext("The mail server let us in.")
+
+
+@contextmanager
+def session(backend: EmailBackend) -> Iterator[smtplib.SMTP]:
+    """A signed-in connection. Whatever goes wrong in it is raised as a Failure."""
+    try:
+        backend.open()
+        connection: Any = backend.connection
+        connection.ehlo_or_helo_if_needed()
+        yield connection
+    except smtplib.SMTPAuthenticationError as error:
+        failure = refusal(error.smtp_code, error.smtp_error)
+        message = secrets.redact(failure.message, [backend.password or ""])
+        raise (CredentialsRefused if error.smtp_code >= 500 else Unavailable)(message) from None
+    except smtplib.SMTPNotSupportedError as error:
+        raise Broken(error) from None
+    except smtplib.SMTPDataError as error:
+        raise refusal(error.smtp_code, error.smtp_error) from None
+    except OSError as error:
+        raise Unavailable(gettext("The mail server did not answer: %(cause)s") % {"cause": error}) from None
+    finally:
+        # By now the mail has been taken or not; a rude goodbye changes nothing.
+        with suppress(OSError):
+            backend.close()
+
+
+def refusal(code: int, text: bytes | str) -> Failure:
+    message = f"SMTP {code}: {text.decode(errors='replace') if isinstance(text, bytes) else text}"
+    if code in (530, 535):
+        return CredentialsRefused(message)
+    return Invalid(message) if code >= 500 else Unavailable(message)
