@@ -120,9 +120,11 @@ class WebService(Service):
             if origin(path) != origin(base):
                 raise Invalid(_("The address is outside the connection's host."))
             return path
-        if not path or path.startswith("?"):
-            return base + path
-        return f"{base.rstrip('/')}/{path.lstrip('/')}"
+        base, _mark, base_query = base.partition("#")[0].partition("?")
+        path, _mark, query = path.partition("?")
+        address = f"{base.rstrip('/')}/{path.lstrip('/')}" if path else base
+        query = "&".join(filter(None, [base_query, query]))
+        return f"{address}?{query}" if query else address
 
     def call(
         self,
@@ -158,7 +160,10 @@ class WebService(Service):
             else:
                 outgoing.headers = {}
             reply = http.request(outgoing.method, outgoing.url, outgoing.headers, outgoing.body, changes=changes)
-            target = urljoin(request.url, reply.headers.get("Location", ""))
+            try:
+                target = urljoin(request.url, reply.headers.get("Location", ""))
+            except ValueError:
+                return reply
             repeatable = request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)
             if not (300 <= reply.status < 400 and "Location" in reply.headers and repeatable):
                 return replace(reply, url=request.url)

@@ -113,13 +113,16 @@ def test_a_redirect_to_another_origin_carries_no_credentials():
     assert [(call.method, call.headers["Authorization"]) for call in other.calls] == [("GET", None)]
 
 
-@pytest.mark.parametrize("location", ["/again"])
+@pytest.mark.parametrize("location", ["/again", "http://["])
 def test_a_redirect_that_leads_nowhere_is_broken(location):
     with FakeServer(lambda call: Answer(307, b"", {"Location": location})) as fake, pytest.raises(Broken):
         service(fake.url).call("GET", "/")
 
 
-@pytest.mark.parametrize(("base", "path", "target"), [("/api/", "/a", "/api/a"), ("/api", "?b=1", "/api?b=1")])
+@pytest.mark.parametrize(
+    ("base", "path", "target"),
+    [("/api/", "/a", "/api/a"), ("/api", "?b=1", "/api?b=1"), ("/api?v=2", "a?b=1", "/api/a?v=2&b=1")],
+)
 def test_a_path_is_added_to_the_address(base, path, target):
     with FakeServer(lambda call: Answer()) as fake:
         service(fake.url + base).call("GET", path)
