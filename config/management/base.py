@@ -18,9 +18,8 @@ from processors.forms import SettingsError, suggestion
 from scheduling.control import Refused
 
 
-class WrongInput(CommandError):
-    def __init__(self, message: object) -> None:
-        super().__init__(" ".join(str(message).split()), returncode=2)
+def wrong_input(message: object) -> CommandError:
+    return CommandError(" ".join(str(message).split()), returncode=2)
 
 
 class Command(BaseCommand):
@@ -44,7 +43,7 @@ class Command(BaseCommand):
         try:
             return super().execute(*args, **options)
         except SettingsError as error:
-            raise WrongInput(error) from None
+            raise wrong_input(error) from None
         except (Refused, Failure) as error:
             raise CommandError(error) from None
         except (db.OperationalError, db.ProgrammingError) as error:
@@ -78,13 +77,13 @@ def find_funnel(slug: str) -> Funnel:
     if funnel := Funnel.objects.filter(slug=slug).first():
         return funnel
     known = Funnel.objects.values_list("slug", flat=True)[:20]
-    raise WrongInput(_("There is no funnel “%(slug)s”.") % {"slug": slug} + suggestion(slug, known))
+    raise wrong_input(_("There is no funnel “%(slug)s”.") % {"slug": slug} + suggestion(slug, known))
 
 
 def find_processor(funnel: Funnel, name: str | None) -> Processor | None:
     known = {each.name: each for each in funnel.processors.present()}
     if name is not None and name not in known:
-        raise WrongInput(_("There is no processor “%(name)s”.") % {"name": name} + suggestion(name, known))
+        raise wrong_input(_("There is no processor “%(name)s”.") % {"name": name} + suggestion(name, known))
     return None if name is None else known[name]
 
 

@@ -18,6 +18,6 @@ class Command(base.Command):
     def handle(self, name: str, **options: Any) -> None:
         if not (table := Table.objects.filter(name=name).first()):
             known = Table.objects.values_list("name", flat=True)[:20]
-            raise base.WrongInput(_("There is no table “%(name)s”.") % {"name": name} + suggestion(name, known))
+            raise base.wrong_input(_("There is no table “%(name)s”.") % {"name": name} + suggestion(name, known))
         for text in table.rows.order_by("id").values_list(bulk.raw("data"), flat=True).iterator(2000):
             self.say(text)

@@ -21,11 +21,11 @@ class Command(base.Command):
             with file.open("rb") as stream:
                 content = stream.read(parsing.SIZE_LIMIT + 1)
         except OSError as error:
-            raise base.WrongInput(f"{file}: {error.strerror}.") from None
+            raise base.wrong_input(f"{file}: {error.strerror}.") from None
         try:
             imported = importing.import_bytes(content, force=force)
         except SettingsError as error:
-            raise base.WrongInput(f"{file}: {error}") from None
+            raise base.wrong_input(f"{file}: {error}") from None
         funnel = imported.funnel
         self.say((_("Created %(slug)s.") if imported.created else _("Updated %(slug)s.")) % {"slug": funnel.slug})
         for hook in funnel.processors.present().filter(kind="webhook"):

@@ -30,18 +30,18 @@ class Command(base.Command):
         if ids:
             chosen = chosen.filter(pk__in=ids)
             for missing in set(ids) - set(chosen.values_list("pk", flat=True)):
-                raise base.WrongInput(_("Packet %(id)s is not waiting or parked there.") % {"id": missing})
+                raise base.wrong_input(_("Packet %(id)s is not waiting or parked there.") % {"id": missing})
         if action == "list":
             self.list(funnel, chosen, options["json"])
             return
         if not (only or ids):
-            raise base.WrongInput(_("Say which packets, with --processor or --id."))
+            raise base.wrong_input(_("Say which packets, with --processor or --id."))
         if action != "dismiss":
             count = (desk.approve if action == "approve" else desk.send_now)(chosen, None)
         elif options["reason"].strip():
             count = desk.dismiss(chosen, None, options["reason"])
         else:
-            raise base.WrongInput(_("Say why, with --reason."))
+            raise base.wrong_input(_("Say why, with --reason."))
         if options["json"]:
             self.print_json({"count": count})
         else:

@@ -21,6 +21,6 @@ class Command(base.Command):
         if until:
             found = dates.readings(until)
             if len(found) != 1 or (end := dates.as_moment(found[0], funnel.zone)) <= timezone.now():
-                raise base.WrongInput(_("--until needs a time in the future, as in '2027-03-01 09:00'."))
+                raise base.wrong_input(_("--until needs a time in the future, as in '2027-03-01 09:00'."))
         control.pause(funnel, None, end)
         self.say(_("Paused."))

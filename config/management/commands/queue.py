@@ -27,9 +27,9 @@ class Command(base.Command):
     def handle(self, action: str, slug: str, ids: list[int], **options: Any) -> None:
         funnel = base.find_funnel(slug)
         if action in ("dismiss", "confirm") and not ids:
-            raise base.WrongInput(_("Say which entry, with --id."))
+            raise base.wrong_input(_("Say which entry, with --id."))
         if options["changes"] and not (ids and action == "reprocess"):
-            raise base.WrongInput(_("--set goes with reprocess, and needs an --id."))
+            raise base.wrong_input(_("--set goes with reprocess, and needs an --id."))
         entries = chosen(funnel, ids, replayable=action == "reprocess")
         if action == "list":
             self.list(entries, options["json"])
@@ -39,11 +39,11 @@ class Command(base.Command):
             done = _("Reprocessing: %(count)s.")
         elif action == "dismiss":
             if not options["reason"].strip():
-                raise base.WrongInput(_("Say why, with --reason."))
+                raise base.wrong_input(_("Say why, with --reason."))
             count, done = queue.dismiss(entries, None, options["reason"]), _("Dismissed: %(count)s.")
         else:
             if certain := entries.exclude(failure=FailureClass.UNKNOWN).first():
-                raise base.WrongInput(_("Entry %(id)s is not one whose outcome is unknown.") % {"id": certain.pk})
+                raise base.wrong_input(_("Entry %(id)s is not one whose outcome is unknown.") % {"id": certain.pk})
             count, done = desk.confirm(entries, None), _("Confirmed: %(count)s.")
         if options["json"]:
             self.print_json({"count": count})
@@ -71,7 +71,7 @@ def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
     usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if replayable else [])]
     entries = funnel.entries.filter(pk__in=[pk for pk in ids if 0 < pk < 2**63], status__in=usable)
     for missing in set(ids) - set(entries.values_list("pk", flat=True)):
-        raise base.WrongInput(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
+        raise base.wrong_input(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
     return entries
 
 
@@ -80,7 +80,7 @@ def reprocess(entries: Entries, pairs: list[str]) -> int:
     for pair in pairs:
         name, equals, changes[name] = pair.partition("=")
         if not (name and equals):
-            raise base.WrongInput(_("--set needs FIELD=VALUE, not “%(text)s”.") % {"text": pair})
+            raise base.wrong_input(_("--set needs FIELD=VALUE, not “%(text)s”.") % {"text": pair})
     with transaction.atomic():
         for entry in entries if changes else []:
             queue.correct(entry, changes, None)

@@ -24,7 +24,7 @@ class Command(base.Command):
             if not datetime.MINYEAR < day.year < datetime.MAXYEAR:
                 raise ValueError
         except ValueError:
-            raise base.WrongInput(_("--date needs a day as YYYY-MM-DD, not “%(text)s”.") % {"text": date}) from None
+            raise base.wrong_input(_("--date needs a day as YYYY-MM-DD, not “%(text)s”.") % {"text": date}) from None
         differences = read_back.check_day(funnel, day) if options["read_back"] else []
         balance = reconciliation.refresh(funnel, day)
         balance.problems = [*balance.problems, *differences]

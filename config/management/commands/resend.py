@@ -28,5 +28,5 @@ class Command(base.Command):
         sent = IdempotencyKey.objects.filter(processor__in=steps, state=IdempotencyKey.State.DONE)
         latest = sent.filter(record__in=trace.revisions(funnel, key)).order_by("-record_id").values("record_id")[:1]
         if not (count := desk.resend(sent.filter(Q(record_id=latest) | Q(digest=digest(key))), None, reason)):
-            raise base.WrongInput(_("%(slug)s has sent nothing under the key “%(key)s”.") % {"slug": slug, "key": key})
+            raise base.wrong_input(_("%(slug)s has sent nothing under the key “%(key)s”.") % {"slug": slug, "key": key})
         self.say(_("Sending again: %(count)s.") % {"count": count})

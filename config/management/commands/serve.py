@@ -31,7 +31,7 @@ class Command(base.Command):
             server = create_server(get_wsgi_application(), host=host, port=port, threads=THREADS, ident="")
         except (OSError, ValueError, OverflowError) as error:
             place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
-            raise base.WrongInput(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
+            raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
         first_start.assume_address(host, port)
         call_command("migrate", verbosity=0)
         if password := first_start.make_admin():

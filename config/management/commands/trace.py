@@ -22,7 +22,7 @@ class Command(base.Command):
         funnel = base.find_funnel(slug)
         revisions = [as_json(record) for record in reconciliation.with_outcome(trace.revisions(funnel, key))]
         if not revisions:
-            raise base.WrongInput(_("%(slug)s has no record with the key “%(key)s”.") % {"slug": slug, "key": key})
+            raise base.wrong_input(_("%(slug)s has no record with the key “%(key)s”.") % {"slug": slug, "key": key})
         if json:
             self.print_json({"key": key, "revisions": revisions})
             return
