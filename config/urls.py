@@ -2,10 +2,11 @@ from django.contrib import admin
 from django.urls import path, re_path
 from django.views.generic import RedirectView
 
-from config import hooks
+from config import hooks, monitoring
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
+    re_path(r"^health/?$", monitoring.health, name="health"),
     re_path(r"^hooks/(?P<token>[^/]+)/?$", hooks.hook, name="hook"),
 ]

@@ -95,7 +95,10 @@ def supervise(stop: threading.Event) -> None:
                     logger.warning("The workers have stalled or stopped. Starting new ones.")
                     stalled, cluster = cluster, None
                     stalled.stop(STALL_PATIENCE)
-                cluster = cluster or Cluster()
+                if cluster is None:
+                    cluster = Cluster()
+                    # django-q2 first looks at its schedule after 30 seconds.
+                    async_task("scheduling.tasks.tick")
                 database_was_down = False
             except db.Error as error:
                 if not database_was_down:

@@ -10,11 +10,11 @@ from django.utils import timezone
 from funnels.models import Funnel
 from processors import http, zones
 from processors.failures import Failure
-from reliability import read_back, reconciliation
+from reliability import health, read_back, reconciliation
 from reliability.alerts import daily, incidents, outbox, rules
 from reliability.alerts.findings import Finding
 from reliability.models import Mark
-from scheduling import desk, silence
+from scheduling import desk, housekeeping, silence
 from scheduling.engine import worker
 from scheduling.pulse import each, pulse
 
@@ -28,6 +28,7 @@ def tick(*, drain: bool = False) -> None:
     while drain and worker.drain():
         _start_work()
     if drain:
+        Mark.touch("tick")
         Mark.touch("workers")
     duties: list[Callable[[], object]] = [
         partial(read_back.check_due, all_of_it=drain),
@@ -36,6 +37,7 @@ def tick(*, drain: bool = False) -> None:
         daily.send_due,
         outbox.flush,
         _ping,
+        housekeeping.prune_daily,
     ]
     each(duties, lambda duty: duty())
 
@@ -59,7 +61,7 @@ def _store_reports() -> None:
 
 
 def _raise_alerts() -> None:
-    every_rule = [*rules.RULES, *silence.RULES]
+    every_rule = [*rules.RULES, *silence.RULES, health.stalled]
     answers: list[list[Finding]] = []
     each(every_rule, lambda rule: answers.append(list(rule())))
     incidents.update([finding for found in answers for finding in found], complete=len(answers) == len(every_rule))

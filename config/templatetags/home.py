@@ -1,6 +1,8 @@
 from django import template
 from django.conf import settings
 
+from reliability import health
+
 register = template.Library()
 
 
@@ -8,3 +10,8 @@ register = template.Library()
 def saved_mail_folder() -> str:
     """Where mails go instead of being sent, or nothing."""
     return str(settings.SLUICE_HOME / "mail") if settings.SLUICE_MAIL_IS_SAVED else ""
+
+
+@register.simple_tag
+def silent_parts() -> list[health.Heartbeat]:
+    return health.silent()

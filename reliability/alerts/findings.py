@@ -20,6 +20,11 @@ _SEE_QUEUE = _("Correct and reprocess them, or dismiss them")
 _SEE_FUNNEL = _("See the funnel")
 # By rule: what broke, what to do, and the page on which it is done. The first to apply leads a mail.
 WORDING: dict[str, tuple[Any, Any, str]] = {
+    "stalled": (
+        _("Sluice's tick or workers have been silent for %(duration)s, so none of your funnels is running."),
+        _("Restart `sluice work` or `sluice serve`; posts are still being stored"),
+        "funnel",
+    ),
     "credentials": (
         _("%(service)s has refused our credentials for %(duration)s; records waiting at “%(step)s”: %(count)s."),
         _("Enter new credentials, and the records will go on by themselves"),

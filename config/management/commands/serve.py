@@ -4,7 +4,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import call_command
 from django.core.management.base import CommandParser
-from django.core.wsgi import get_wsgi_application
+from django.core.servers.basehttp import get_internal_wsgi_application
 from django.utils.translation import gettext as _
 from waitress.server import create_server
 
@@ -28,7 +28,7 @@ class Command(base.Command):
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         try:
-            server = create_server(get_wsgi_application(), host=host, port=port, threads=THREADS, ident="")
+            server = create_server(get_internal_wsgi_application(), host=host, port=port, threads=THREADS, ident="")
         except (OSError, ValueError, OverflowError) as error:
             place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
             raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
