@@ -146,7 +146,7 @@ def _needless_fields(processor: Processor) -> list[str]:
 def _show(error: SettingsError, processor: Processor, form: ProcessorForm, settings: KindSettings) -> None:
     """Put a service's refusal beside the field that it is about."""
     namesakes = processor.funnel.processors.present().filter(name=processor.name).exclude(pk=processor.pk)
-    if len(error.place) > 1 and error.place[-1] in settings.form.fields:
+    if error.place and error.place[-1] in settings.form.fields and error.place != (processor.name,):
         settings.form.add_error(error.place[-1], error.message)
     elif namesakes.exists():
         form.add_error("name", error.message)
