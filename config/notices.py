@@ -15,7 +15,12 @@ Handler = Callable[[HttpRequest], HttpResponse]
 def middleware(get_response: Handler) -> Handler:
     def show_notices(request: HttpRequest) -> HttpResponse:
         is_page = request.method == "GET" and request.headers.get("Sec-Fetch-Dest", "document") == "document"
-        if is_page and request.path.startswith("/admin/") and request.user.is_authenticated:
+        if (
+            is_page
+            and "X-Fragment" not in request.headers
+            and request.path.startswith("/admin/")
+            and request.user.is_authenticated
+        ):
             _show(request)
         return get_response(request)
 

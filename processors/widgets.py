@@ -8,6 +8,7 @@ from typing import Any
 from django import forms
 
 from processors import paths
+from storage.text import dumps
 
 _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
 _UNESCAPED_COMMA = re.compile(r"(?<!\\),")
@@ -87,18 +88,21 @@ class MappingWidget(RowsWidget):
     def __init__(self, columns: Sequence[Column], *, nested: bool) -> None:
         super().__init__(columns)
         self.nested = nested
+        # Cells hold only text, so one that comes back untouched takes its type from here.
+        self.stored: dict[str, Any] = {}
 
     def to_rows(self, value: Any) -> list[dict[str, Any]]:
+        return [{"name": name, "value": _leaf_text(leaf)} for name, leaf in self._named(value).items()]
+
+    def _named(self, value: Any) -> dict[str, Any]:
         dot = "\\." if self.nested else "."
-        return [
-            {"name": ".".join(name.replace(".", dot) for name in path), "value": leaf}
-            for path, leaf in paths.leaves(value or {})
-        ]
+        return {".".join(name.replace(".", dot) for name in path): leaf for path, leaf in paths.leaves(value or {})}
 
     def from_rows(self, rows: list[dict[str, str]]) -> dict[str, Any]:
         if not self.nested:
             return {row["name"]: row["value"] for row in rows}
         tree: dict[str, Any] = {}
+        stored = self._named(self.stored)
         for row in rows:
             *parents, last = (name.replace("\\.", ".") for name in _UNESCAPED_DOT.split(row["name"]))
             branch = tree
@@ -106,12 +110,18 @@ class MappingWidget(RowsWidget):
                 if not isinstance(branch.get(name), dict):
                     branch[name] = {}
                 branch = branch[name]
-            branch[last] = row["value"]
+            text = row["value"]
+            untouched = row["name"] in stored and _leaf_text(stored[row["name"]]) == text
+            branch[last] = stored[row["name"]] if untouched else {"[]": [], "{}": {}}.get(text, text)
         return {name: _with_lists(value) for name, value in tree.items()}
 
 
+def _leaf_text(leaf: Any) -> str:
+    return leaf if isinstance(leaf, str) else dumps(leaf)
+
+
 def _with_lists(value: Any) -> Any:
-    if not isinstance(value, dict):
+    if not (value and isinstance(value, dict)):
         return value
     members = {name: _with_lists(inner) for name, inner in value.items()}
     return list(members.values()) if list(members) == [str(n) for n in range(len(members))] else members

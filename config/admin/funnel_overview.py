@@ -5,8 +5,9 @@ from typing import Any
 from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
 
-from config.admin import schedules
+from config.admin import schedules, slots
 from config.admin.common import Tone, badge, when
+from config.admin.spending import spending
 from funnels import packets
 from funnels.graph import Graph
 from funnels.models import Funnel, Run, State, Status
@@ -38,6 +39,8 @@ def context(funnel: Funnel, *, with_addresses: bool) -> dict[str, Any]:
         "schedule": schedule,
         "schedule_summary": schedule and schedules.summary(schedule),
         "next_slot": schedules.next_slot(schedule),
+        "slots": slots.latest(funnel),
+        "spending": spending(funnel),
         "addresses": addresses,
         "warnings": warnings,
         "steps": _steps(graph),

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
@@ -12,14 +12,26 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.common import Tone, allowed, badge, link_to, when
 from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, as_json, history, short
-from funnels.models import Processor, Record
+from funnels.models import Packet, Processor, Record, State
 from processors import registry
 from processors.contract import Send
 from reliability import ledger
 from reliability.ledger import KeyState
 from reliability.models import IdempotencyKey
+from scheduling import desk
 
 TONES: dict[str, Tone] = {KeyState.DONE: "good", KeyState.BEGUN: "busy", KeyState.UNKNOWN: "warn"}
+
+
+def senders() -> QuerySet[Processor]:
+    kinds = [name for name, kind in registry.kinds().items() if issubclass(kind, Send)]
+    return Processor.objects.present().filter(kind__in=kinds)
+
+
+def resendable(lines: QuerySet[IdempotencyKey]) -> QuerySet[IdempotencyKey]:
+    """Finished blind sends whose data is still kept."""
+    kept = Packet.objects.filter(pk=OuterRef("packet_id"), state=State.DONE)
+    return lines.filter(Exists(kept), state=KeyState.DONE, processor__in=senders())
 
 
 class SenderField(forms.ModelChoiceField):
@@ -43,9 +55,8 @@ class KeyForm(forms.Form):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        kinds = [name for name, kind in registry.kinds().items() if issubclass(kind, Send)]
         field: Any = self.fields["processor"]
-        field.queryset = Processor.objects.present().filter(kind__in=kinds).select_related("funnel")
+        field.queryset = senders().select_related("funnel")
 
     def clean(self) -> None:
         processor, key = self.cleaned_data.get("processor"), self.cleaned_data.get("key")
@@ -67,7 +78,7 @@ class IdempotencyKeyAdmin(OperationsAdmin):
     list_filter = ["state", ("processor__funnel", FunnelFilter), ("processor", ProcessorFilter)]
     search_fields = ["key", "remote_id"]
     search_help_text = gettext_lazy("By key or the receiver's id.")
-    actions = ["release"]
+    actions = ["resend", "release"]
     prefetched = ("processor__funnel",)
     facts = ("outcome", "key", "funnel_link", "step", "remote_id", "time", "resends", "trace")
     page_template = "admin/operations/key.html"
@@ -121,16 +132,30 @@ class IdempotencyKeyAdmin(OperationsAdmin):
         self.report(request, _("Released: %(count)s."), count, left, chosen - count)
         return None
 
+    @admin.action(description=gettext_lazy("Send again"), permissions=["operate"])
+    def resend(self, request: HttpRequest, lines: QuerySet[IdempotencyKey]) -> HttpResponse | None:
+        chosen = lines.count()
+        if not (reason := self.reason(request)):
+            explanation = _("Keys chosen: %(count)s. Their receivers will get the same thing a second time.")
+            return self.ask_reason(request, _("Send again"), explanation % {"count": chosen}, _("Send again"))
+        note = _("To send again: %(reason)s") % {"reason": reason}
+        count = desk.resend(resendable(lines), self.operator(request), note)
+        left = _("Left as they were, not being a finished mail, message or request whose record is kept: %(count)s.")
+        self.report(request, _("Sending again: %(count)s."), count, left, chosen - count)
+        return None
+
     def act(self, request: HttpRequest, line: IdempotencyKey) -> bool:
         self.operator(request)
         if self.reason(request):
-            self.release(request, IdempotencyKey.objects.filter(pk=line.pk))
+            action = self.resend if "resend" in request.POST else self.release
+            action(request, IdempotencyKey.objects.filter(pk=line.pk))
         else:
-            messages.error(request, _("Say why it is released, in up to 500 characters."))
+            messages.error(request, _("Give a reason, in up to 500 characters."))
         return True
 
     def details(self, request: HttpRequest, line: IdempotencyKey) -> dict[str, Any]:
         return {
+            "resendable": resendable(IdempotencyKey.objects.filter(pk=line.pk)).exists(),
             "sent": as_json(line.sent),
             "reply": as_json(line.reply),
             "history": history(line.actions.all(), line.processor.funnel),

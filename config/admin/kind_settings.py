@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from processors.failures import Broken
 from processors.models import Configured
+from processors.widgets import MappingWidget
 
 PREFIX = "config"
 
@@ -23,6 +24,9 @@ class KindSettings:
         self.form = thing.settings_form(
             None if data is None else self._completed(data), initial=dict(initial), prefix=PREFIX
         )
+        for name, field in self.form.fields.items():
+            if isinstance(field.widget, MappingWidget):
+                field.widget.stored = initial.get(name) or {}
         self._offer_to_forget()
         for name in thing.settings_form.secret_names():
             # A form that comes back with errors has lost what was typed here.

@@ -6,8 +6,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.common import allowed, when
-from config.admin.editor import EditorAdmin, page_of, posted, section
-from config.forms import ScheduleForm
+from config.admin.editor import EditorAdmin, page_of, posted
+from config.admin.schedule_form import SwitchedScheduleForm, outlook
 from funnels.models import Funnel
 from funnels.windows import WEEKDAYS
 from scheduling import schedules
@@ -62,20 +62,17 @@ class ScheduleAdmin(EditorAdmin):
 
     def edit(self, request: HttpRequest, schedule: Schedule) -> HttpResponse:
         may_save, new = self.may_save(request, schedule), not schedule.pk
-        form = ScheduleForm(posted(request), instance=schedule)
-        if form.is_valid():
+        form = SwitchedScheduleForm(posted(request), schedule)
+        if form.is_valid() and "preview" not in request.POST:
             schedules.save(schedule, again_today=form.cleaned_data["again_today"])
             return self.saved(request, schedule, page_of(schedule.funnel), new=new)
-        sections = [
-            section(form, None, ["enabled", "days", "at", "every_minutes", "time_zone", "again_today"]),
-            section(form, _("When it cannot start on time"), ["late_minutes", "overlap"]),
-        ]
-        return self.form_page(
+        return self.page(
             request,
+            "schedule_form" if "X-Fragment" in request.headers else "schedule",
             _("Schedule"),
-            sections,
             schedule.funnel,
-            intro=_("A slot starts the funnel's sources. Saving never fires a slot that has passed."),
+            form=form,
             may_save=may_save,
             delete_url=not new and self.has_delete_permission(request) and page_of(schedule, "delete"),
+            **outlook(form),
         )

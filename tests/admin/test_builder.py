@@ -132,7 +132,7 @@ def test_a_saved_schedule_has_its_next_slot(clock, web, sluice):
     funnel = sluice.load(FORM)
     url = f"/admin/scheduling/schedule/add/?funnel={funnel.pk}"
     values = {"enabled": "on", "at": "08:00", "late_minutes": 60, "overlap": "skip"}
-    assert list(errors(web.post(url, values))) == ["days"]
+    assert list(web.post(url, values).context["form"].errors) == ["days"]
     assert "2027-03-08 08:00:00 MSK" in web.post(url, {**values, "days": ["mon"]}, follow=True).text
 
 
