@@ -62,8 +62,8 @@ class Calls:
         self._deadline = 0.0
 
     def begin_batch(self) -> None:
-        self._deadline = time.monotonic() + BATCH_SECONDS
-        self._answered, self._trouble = False, None
+        # A refusal that failed the run leaves no next batch. One that was the record's own must not hold it.
+        self._deadline, self._answered, self._held, self._trouble = 0.0, False, False, None
 
     def end_batch(self) -> None:
         if self.processor.connection_id:
@@ -71,6 +71,8 @@ class Calls:
 
     def make(self, parts: Sequence[Part], call: Callable[[Part], Results]) -> Results:
         """Apply `call` to each part. Parts that are not reached have no result, and keep waiting."""
+        # Counted from the first call, or a batch that is slow to prepare would never make one.
+        self._deadline = self._deadline or time.monotonic() + BATCH_SECONDS
         pending: SimpleQueue[Part] = SimpleQueue()
         for part in parts:
             pending.put(part)

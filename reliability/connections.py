@@ -20,6 +20,10 @@ LONGEST_WAIT_IN_PLACE = timedelta(seconds=10)
 UNLIMITED_RATE = 64.0
 
 
+class Paused(Wait):
+    """The service has asked for no calls until then."""
+
+
 def rate(connection: Connection, now: datetime) -> float | None:
     """Calls a second: lowered after a pause, and doubling with each quiet minute."""
     limit = connection.calls_per_second
@@ -103,5 +107,5 @@ class Gate:
             pk=self.connection_id or 0
         )
         if connection.paused_until and connection.paused_until > timezone.now():
-            raise Wait(connection.paused_until, Reason.LIMIT)
+            raise Paused(connection.paused_until, Reason.LIMIT)
         return connection

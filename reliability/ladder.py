@@ -36,12 +36,16 @@ def react(failure: Failure, parcel: Parcel, now: datetime, last_ok_at: datetime 
     if failure.cls in (FailureClass.CREDENTIALS, FailureClass.BROKEN):
         return Hold()
     if failure.cls == FailureClass.RATE_LIMITED and failure.retry_after is not None:
-        if parcel.limited_since and now - parcel.limited_since >= LONGEST_LIMIT:
+        if limited_too_long(parcel, now):
             return Queue(failure)
         return Retry(now + asked_pause(failure.retry_after), spends_attempt=False)
     if failure.cls in PASSING and parcel.attempts < len(STEPS):
         return Retry(now + STEPS[parcel.attempts])
     return Queue(failure)
+
+
+def limited_too_long(parcel: Parcel, now: datetime) -> bool:
+    return parcel.limited_since is not None and now - parcel.limited_since >= LONGEST_LIMIT
 
 
 def asked_pause(seconds: float) -> timedelta:

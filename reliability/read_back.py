@@ -12,13 +12,14 @@ from django.utils.translation import gettext as _
 
 from funnels import packets, parcels
 from funnels.models import Funnel, Processor, State
-from funnels.parcels import Parcel, Wait
+from funnels.parcels import Parcel
 from processors import dates, paths
 from processors.conditions import same
 from processors.contract import Upsert
 from processors.failures import Failure, FailureClass, Invalid, WrongResult
 from processors.templates import as_text
-from reliability import connections, ladder, queue
+from reliability import connections, ladder, queue, reconciliation
+from reliability.calls import as_result
 from reliability.models import IdempotencyKey
 from storage.locks import Lock, locked
 
@@ -66,7 +67,10 @@ def _check(keys: Keys, deadline: float) -> list[Problem]:
         lines = keys.filter(processor=processor)
         try:
             problems += _check_step(processor, lines, deadline)
-        except (Failure, Wait) as trouble:
+        except Exception as error:
+            # Whatever stops one step, the others are still read back.
+            if (trouble := as_result(error, processor)) is None:
+                raise
             if isinstance(trouble, Failure) and trouble.cls == FailureClass.RATE_LIMITED and processor.connection_id:
                 connections.pause(processor.connection_id, trouble.retry_after)
             with transaction.atomic():
@@ -107,7 +111,8 @@ def _compare(kind: Upsert, parcel: Parcel, line: IdempotencyKey) -> str:
 
 def _conclude(processor: Processor, line: IdempotencyKey, found: Sequence[Parcel], problem: str) -> bool:
     """Queue the packet if there is a problem. False if there is none, or the key was written again meanwhile."""
-    if not problem and line.read_back_at is None:
+    # A look on demand does not replace the one that is still to come.
+    if not problem and (line.read_back_at is None or line.read_back_at > timezone.now()):
         return False
     with locked(Lock.FUNNEL, processor.funnel_id):
         unchanged = IdempotencyKey.objects.filter(pk=line.pk, updated_at=line.updated_at)
@@ -121,4 +126,5 @@ def _conclude(processor: Processor, line: IdempotencyKey, found: Sequence[Parcel
             .update(state=State.QUEUED, delivered=False, errors=errors)
         ):
             queue.add(processor, [(parcel, failure, False)])
+            reconciliation.reopen(packets.by_id([parcel.id]).values("record_id"))
     return True

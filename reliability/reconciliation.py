@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from funnels.models import DayTotal, Funnel, Packet, Record
-from reliability.models import DailyReport
+from reliability.models import DailyReport, IdempotencyKey
 from storage import bulk
 from storage.locks import snapshot
 
@@ -109,7 +109,7 @@ def balance(funnel: Funnel, day: date) -> Balance:
         result.problems = [{"key": key, "problem": _("lost: a packet of this record is missing")} for key in keys]
     result.counts |= {"received": total.received, "duplicates": total.duplicates}
     result.amounts |= {"received": total.received_amount, "duplicates": total.duplicates_amount}
-    _count_missing_records(result)
+    _count_missing_records(funnel, result)
     return result
 
 
@@ -140,6 +140,12 @@ def refresh(funnel: Funnel, day: date) -> Balance:
     return balance(funnel, day)
 
 
+def reopen(record_ids: QuerySet[Any, Any]) -> None:
+    """These records are on the move again, so their days' reports are no longer final."""
+    for funnel_id, day in set(Record.objects.filter(pk__in=record_ids).values_list("funnel_id", "day").distinct()):
+        DailyReport.objects.filter(funnel_id=funnel_id, day=day, pruned=False).update(final=False)
+
+
 def store_past_days(funnel: Funnel) -> None:
     """Every day that has ended and is not final yet."""
     final = funnel.reports.filter(final=True).values("day")
@@ -161,12 +167,30 @@ def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, 
     ]
 
 
-def _count_missing_records(result: Balance) -> None:
+def _count_missing_records(funnel: Funnel, result: Balance) -> None:
     others = [name for name in LINES if name != "received"]
     count = result.counts["received"] - sum(result.counts[name] for name in others)
     amount = result.amounts["received"] - sum(result.amounts[name] for name in others)
     if count or amount:
         result.counts["lost"] += count
         result.amounts["lost"] += amount
+        keys = _keys_of_missing_records(funnel, result.day)
+        result.problems += [{"key": key, "problem": _("lost: this record is missing")} for key in keys]
+        if keys and len(keys) == count:
+            return
         problem = _("lost: admission's totals differ from the stored records by %(count)s, and %(amount)s in amount")
         result.problems.append({"key": "", "problem": problem % {"count": count, "amount": amount}})
+
+
+def _keys_of_missing_records(funnel: Funnel, day: date) -> list[str]:
+    """A record that is gone may have left its key in the ledger or the queue."""
+    roots = Packet.objects.filter(processor__funnel=funnel, parent_id=None)
+    orphans = roots.exclude(record_id__in=Record.objects.filter(funnel=funnel).values("pk"))
+    ids = [pk for pk, arrived in orphans.values_list("record_id", "created_at") if funnel.day(arrived) == day]
+    lines = IdempotencyKey.objects.filter(record_id__in=bulk.among(ids)).order_by("rank")
+    # A blind send's key has no rank, and ends in the revision.
+    keys = {
+        pk: key if rank else key.rpartition(" #")[0] for pk, key, rank in lines.values_list("record_id", "key", "rank")
+    }
+    keys.update(funnel.entries.filter(record_id__in=bulk.among(ids)).values_list("record_id", "key"))
+    return [keys[pk] for pk in sorted(keys) if keys[pk]]

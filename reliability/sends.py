@@ -52,6 +52,8 @@ class BlindDelivery(ledger.Delivery):
         return list(parcels) if self.kind.gathers else super().first_of_each_key(parcels)
 
     def parts(self, parcels: Sequence[Parcel]) -> Sequence[Part]:
+        if self.kind.part_size == 1 and not self.kind.gathers:
+            return super().parts(parcels)
         groups = defaultdict(list)
         for parcel in parcels:
             groups[self.keys[parcel.id] if self.kind.gathers else parcel.bundle].append(parcel)
@@ -62,21 +64,37 @@ class BlindDelivery(ledger.Delivery):
         results: Results = {}
         with self.lease.fenced():
             lines = self.lines(part)
-            if not (members := self.sift(part, lines, results)):
+            if not (members := self._safe_together(self.sift(part, lines, results), lines, results)):
                 return results
             before = {parcel.id: lines[parcel.id].state for parcel in members}
             for parcel in members:
                 self.mark_begun(parcel, lines[parcel.id])
             ledger.save(lines[parcel.id] for parcel in members)
-            marks = {f"{lines[parcel.id].digest}/{lines[parcel.id].resends}" for parcel in members}
-            call_key = digest(self.processor.pk, *sorted(marks))
-            if self.kind.part_size > 1:
-                packets.by_id([parcel.id for parcel in members]).update(bundle=call_key)
+            call_key = self._call_key(members, lines)
+            bundle = call_key if self.kind.part_size > 1 else ""
+            if any(parcel.bundle != bundle for parcel in members):
+                packets.by_id([parcel.id for parcel in members]).update(bundle=bundle)
 
         for parcel, answer in zip(members, self._send(members, call_key), strict=True):
             results[parcel.id] = self._conclude(parcel, lines[parcel.id], answer, before[parcel.id])
         self.record(lines[parcel.id] for parcel in members)
         return results
+
+    def _call_key(self, members: Part, lines: dict[int, IdempotencyKey]) -> str:
+        marks = {f"{lines[parcel.id].digest}/{lines[parcel.id].resends}" for parcel in members}
+        return digest(self.processor.pk, *sorted(marks))
+
+    def _safe_together(self, members: Part, lines: dict[int, IdempotencyKey], results: Results) -> Part:
+        """A receiver drops a repeat only under the same key, so a part in doubt goes whole or not at all."""
+        if not self.resends:
+            return members
+        call_key = self._call_key(members, lines)
+        for parcel in members:
+            first_key = parcel.bundle or (call_key if self.kind.gathers else self._call_key([parcel], lines))
+            if lines[parcel.id].state != KeyState.OPEN and first_key != call_key:
+                failure = Unknown(_("It may have arrived, and cannot go again in the same part."))
+                failure.called, results[parcel.id] = False, failure
+        return [parcel for parcel in members if parcel.id not in results]
 
     def _send(self, members: Part, call_key: str) -> Sequence[Receipt | Failure | Wait | None]:
         try:

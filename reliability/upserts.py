@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from funnels.models import Reason
 from funnels.parcels import Parcel, Result, Wait
 from processors.contract import Receipt, Upsert, Write
-from processors.failures import Failure, NotFound
+from processors.failures import Failure, NotFound, Unavailable
 from reliability import ledger
 from reliability.calls import Calls, Part, Results, as_result
 from reliability.ledger import KeyState
@@ -28,11 +28,28 @@ class UpsertDelivery(ledger.Delivery):
         super().__init__(kind, calls)
         self.kind = kind
         self.target = kind.target
+        # Older revisions of a key whose newer one is in doubt.
+        self.behind: dict[int, Parcel] = {}
+
+    def deliver(self, parcels: Sequence[Parcel]) -> Results:
+        results = super().deliver(parcels)
+        if behind := list(self.behind.values()):
+            # The newer one may have been settled in this very batch.
+            settled: Results = {}
+            self.sift(behind, self.lines(behind), settled)
+            results |= settled
+        return results
 
     def key_of(self, parcel: Parcel) -> str:
         return parcel.item.key
 
     def without_call(self, parcel: Parcel, line: IdempotencyKey) -> Result:
+        if line.rank > parcel.item.rank and line.state in (KeyState.BEGUN, KeyState.UNKNOWN):
+            # It must not overwrite the newer, nor count as delivered while the receiver may have neither.
+            self.behind[parcel.id] = parcel
+            failure = Unavailable(_("Not tried: a newer revision may have arrived, and has to be settled first."))
+            failure.called = False
+            return failure
         if line.rank > parcel.item.rank:
             return self.sent(parcel, line, repeat=True, note=_("Superseded by a newer revision."))
         if line.state == KeyState.DONE and line.rank == parcel.item.rank:

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from funnels import packets
 from funnels.models import Funnel, Permit, Processor, Progress, Reason, State, Trigger
 from funnels.packets import Packets
 from processors.failures import PASSING
-from reliability import ladder, ledger, queue
+from reliability import ladder, ledger, queue, reconciliation
 from reliability.models import Action, IdempotencyKey, QueueEntry
 from reliability.queue import Entries
 from scheduling import starts
@@ -60,6 +60,7 @@ def resend(keys: QuerySet[IdempotencyKey], user: User | None, reason: str) -> in
     with locked(Lock.FUNNEL, *keys.order_by().values_list("processor__funnel_id", flat=True).distinct()):
         released = ledger.release(keys, user, reason)
         again = packets.by_id([key.packet_id for key in released if key.packet_id])
+        reconciliation.reopen(again.values("record_id"))
         again.filter(state=State.DONE, processor__removed_at=None).update(
             state=State.WAITING, permit=Permit.RELEASED, caller=None, rush=True, attempts=0, finished_at=None
         )
@@ -86,7 +87,10 @@ def reprocess_after_outages(funnel: Funnel) -> int:
 
 def _probe(entry: QueueEntry) -> int:
     """One call, with no ladder after it."""
-    one = QueueEntry.objects.filter(pk=entry.pk).open()
+    # A bulk part goes again with the members that it had.
+    bundle = packets.by_id([entry.packet_id or 0]).exclude(bundle="").values("bundle")
+    mates = Q(processor_id=entry.processor_id, failure__in=PASSING, packet__bundle__in=bundle)
+    one = QueueEntry.objects.filter(Q(pk=entry.pk) | mates).open()
     return _reopening(one, None, lambda: queue.reprocess(one, None, attempts=len(ladder.STEPS)))
 
 
@@ -94,6 +98,7 @@ def _reopening(entries: Entries, user: User | None, reopen: Callable[[], dict[in
     if not (funnel_ids := queue.funnel_ids(entries)):
         return 0
     with locked(Lock.FUNNEL, *funnel_ids):
+        reconciliation.reopen(entries.values("record_id"))
         counts = reopen()
         _start(counts, Trigger.REPROCESS, user)
     return sum(counts.values())

@@ -15,11 +15,12 @@ from funnels import admission, packets, tokens
 from funnels.models import Branch, Link, Mode, Packet, Permit, Reason, State
 from funnels.parcels import Parcel, Sent, Wait
 from processors.contract import LocalStep, Outcome, Source
-from processors.failures import PASSING, Failure, FailureClass, Invalid
+from processors.failures import PASSING, Failure, FailureClass, Invalid, RateLimited
 from processors.kinds.table import WriteTable
 from processors.paths import Data
 from reliability import ladder, queue
 from reliability.calls import Results
+from reliability.connections import Paused
 from scheduling import events
 from scheduling.engine.job import Job
 from storage import bulk
@@ -43,6 +44,8 @@ def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
             settlement.finish(parcel, result)
         elif isinstance(result, Failure):
             settlement.fail(parcel, result)
+        elif isinstance(result, Paused):
+            settlement.sit_out(parcel, result)
         elif isinstance(result, Wait):
             settlement.park(parcel, result.until, result.reason)
         else:
@@ -143,7 +146,16 @@ class _Settlement:
     def park(self, parcel: Parcel, until: datetime, reason: Reason) -> None:
         self._count()
         self.run.parked += 1
+        parcel.limited_since = parcel.limited_since if reason == Reason.LIMIT else None
         self._rest(parcel, State.PARKED, until, reason)
+
+    def sit_out(self, parcel: Parcel, pause: Paused) -> None:
+        """A pause that another packet met counts towards this one's day too, or they would leave one a day."""
+        if ladder.limited_too_long(parcel, self.now):
+            self.fail(parcel, RateLimited(_("The service has kept asking to wait for a day."), retry_after=0))
+        else:
+            parcel.limited_since = parcel.limited_since or self.now
+            self.park(parcel, pause.until, pause.reason)
 
     def hand_back(self, parcel: Parcel) -> None:
         self._rest(parcel, State.WAITING)

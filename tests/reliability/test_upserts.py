@@ -122,3 +122,24 @@ def test_a_refused_record_is_never_retried_and_can_be_corrected(sluice, clock, c
     sluice.drain()
     assert crm.deals[2]["phone"] == "+79000000001"
     assert sluice.json("trace", "leads", "7")["revisions"][0]["body"]["phone"] == "oops"
+
+
+def test_an_older_revision_is_not_delivered_while_the_newer_may_never_have_arrived(sluice, clock, crm):
+    sluice.load(FORM, DEAL, crm=crm)
+    crm.before = lambda call: DROP if call.method == "POST" else None
+    send(sluice, {"id": 7, "n": 1})
+    clock.advance(seconds=60)
+    crm.fail(503)
+    sluice.drain()
+    crm.before = lambda call: DROP if call.method == "POST" else None
+    send(sluice, {"id": 7, "n": 2})
+    crm.fail(503)
+    for _step in range(3):
+        clock.advance(minutes=10)
+        sluice.drain()
+    assert (crm.keys, sluice.balance()) == ([], {"received": 2, "queued": 2})
+
+    crm.recover()
+    sluice.command("queue", "reprocess", "leads")
+    sluice.drain()
+    assert (crm.deals[1]["n"], sluice.balance()) == (2, {"received": 2, "delivered": 2})
