@@ -20,10 +20,11 @@ from reliability.ledger import KeyState
 from reliability.models import Action, IdempotencyKey, QueueEntry
 from storage import bulk
 from storage.locks import Lock, locked
-from storage.text import digest, storable
+from storage.text import digest, dumps, storable
 
 Entries = QuerySet[QueueEntry]
 Status = QueueEntry.Status
+_COLUMNS = "processor_id key failure error cause status failed_at closed_at body data corrected"
 _PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
 
 
@@ -31,43 +32,24 @@ def add(processor: Processor, failed: Sequence[tuple[Parcel, Failure, bool]]) ->
     """An entry for each (parcel, failure, whether it was diverted). The caller sets the packets' states."""
     if not failed:
         return
-    now = timezone.now()
+    now = bulk.moment(timezone.now())
     records = Record.objects.filter(pk__in=bulk.among([parcel.record_id for parcel, _, _ in failed]))
-    bodies = dict(records.values_list("pk", "body"))
-    QueueEntry.objects.bulk_create(
-        [
-            QueueEntry(
-                funnel_id=processor.funnel_id,
-                processor=processor,
-                packet_id=parcel.id,
-                record_id=parcel.record_id,
-                key=parcel.item.key,
-                failure=failure.cls,
-                error=failure.message,
-                cause=_PARTICULARS.sub("…", failure.message)[:200],
-                body=bodies.get(parcel.record_id),
-                data=parcel.item.data,
-                status=Status.DIVERTED if diverted else Status.OPEN,
-                closed_at=now if diverted else None,
-            )
-            for parcel, failure, diverted in failed
-        ],
-        update_conflicts=True,
-        unique_fields=["packet"],
-        update_fields=[
-            "processor",
-            "key",
-            "failure",
-            "error",
-            "cause",
-            "status",
-            "failed_at",
-            "closed_at",
-            "body",
-            "data",
-            "corrected",
-        ],
-    )
+    bodies = dict(records.values_list("pk", bulk.raw("body")))
+    earlier = QueueEntry.objects.filter(packet_id__in=bulk.among([parcel.id for parcel, _, _ in failed]))
+    known, new, again = dict(earlier.values_list("packet_id", "pk")), [], []
+    for parcel, failure, diverted in failed:
+        cause = _PARTICULARS.sub("…", failure.message)[:200]
+        status, closed_at = (Status.DIVERTED, now) if diverted else (Status.OPEN, None)
+        values = (
+            processor.pk, parcel.item.key, str(failure.cls), failure.message, cause, str(status), now, closed_at,
+            bodies.get(parcel.record_id), dumps(parcel.item.data), None,
+        )  # fmt: skip
+        if parcel.id in known:
+            again.append((*values, known[parcel.id]))
+        else:
+            new.append((*values, processor.funnel_id, parcel.id, parcel.record_id, now))
+    bulk.update(QueueEntry, _COLUMNS.split(), again)
+    bulk.insert(QueueEntry, [*_COLUMNS.split(), "funnel_id", "packet_id", "record_id", "created_at"], new)
 
 
 def correct(entry: QueueEntry, changes: Mapping[str, Any], user: User | None) -> bool:
