@@ -3,17 +3,37 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.contrib import admin, messages
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
 from django.utils.html import format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.common import badge, link_to, when
+from config.admin.contacts import AddressForm, ContactForm
+from config.admin.editor import posted
 from config.admin.operations import FunnelFilter, OperationsAdmin, short
+from funnels.models import Funnel
 from reliability.alerts import incidents
-from reliability.models import Incident, Message
+from reliability.models import Contact, Incident, Message
+
+
+def own(request: HttpRequest) -> QuerySet[Incident]:
+    """The alerts of which the signed-in person is the owner or a deputy. These need no permission."""
+    me = request.user.pk or 0
+    theirs = Incident.objects.filter(Q(owner=me) | Q(funnels__owner=me) | Q(funnels__deputy=me))
+    return Incident.objects.filter(pk__in=theirs.values("pk"))
+
+
+def is_responsible(request: HttpRequest) -> bool:
+    me = request.user.pk or 0
+    return Funnel.objects.filter(Q(owner=me) | Q(deputy=me)).exists() or own(request).exists()
 
 
 class OpenFilter(admin.SimpleListFilter):
@@ -38,6 +58,45 @@ class IncidentAdmin(OperationsAdmin):
     facts = ("standing", "owner", "time", "acknowledged", "people", "ended")
     page_template = "admin/operations/alert.html"
     operate_permission = "reliability.change_incident"
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path("mine/", self.admin_site.admin_view(self.my_alerts), name="my_alerts"), *super().get_urls()]
+
+    def sees_all(self, request: HttpRequest) -> bool:
+        return super().has_view_permission(request)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.sees_all(request) or is_responsible(request)
+
+    def has_operate_permission(self, request: HttpRequest) -> bool:
+        return super().has_operate_permission(request) or is_responsible(request)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Incident]:
+        return super().get_queryset(request) if self.sees_all(request) else own(request).order_by("-id")
+
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        # The funnel filter would name other people's funnels.
+        return self.list_filter if self.sees_all(request) else [OpenFilter]
+
+    def may_acknowledge(self, request: HttpRequest) -> QuerySet[Incident]:
+        return Incident.objects.all() if super().has_operate_permission(request) else own(request)
+
+    def my_alerts(self, request: HttpRequest) -> HttpResponse:
+        user = User.objects.get(pk=request.user.pk or 0)
+        address = AddressForm(posted(request), instance=user)
+        contact = ContactForm(posted(request), instance=Contact.objects.filter(user=user).first() or Contact(user=user))
+        if address.is_valid() and contact.is_valid():
+            with transaction.atomic():
+                user.save(update_fields=["email"])
+                contact.save()
+            messages.success(request, _("Saved."))
+            return redirect("admin:my_alerts")
+        alerts = [(link_to(each, _("Open the alert")), self.what(each)) for each in own(request).filter(closed_at=None)]
+        context = {"title": _("My alerts"), "heading": _("My alerts"), "address": address, "contact": contact}
+        return self.render(request, "admin/operations/my_alerts.html", context | {"alerts": alerts})
 
     @admin.display(description=gettext_lazy("opened"), ordering="id")
     def time(self, incident: Incident) -> str:
@@ -69,7 +128,9 @@ class IncidentAdmin(OperationsAdmin):
 
     @admin.action(description=gettext_lazy("Acknowledge"), permissions=["operate"])
     def acknowledge(self, request: HttpRequest, chosen: QuerySet[Incident]) -> None:
-        total, count = chosen.count(), incidents.acknowledge(chosen, self.operator(request))
+        if not isinstance(request.user, User) or chosen.exclude(pk__in=self.may_acknowledge(request)).exists():
+            raise PermissionDenied
+        total, count = chosen.count(), incidents.acknowledge(chosen, request.user)
         self.report(request, _("Acknowledged: %(count)s."), count, _("Already acknowledged: %(count)s."), total - count)
 
     def act(self, request: HttpRequest, incident: Incident) -> bool:
@@ -79,12 +140,14 @@ class IncidentAdmin(OperationsAdmin):
     def details(self, request: HttpRequest, incident: Incident) -> dict[str, Any]:
         # The public address may not be the one by which this person came.
         lines = [(line, line.link.removeprefix(settings.SLUICE_URL)) for line in incidents.wordings(incident)]
-        return {"title": str(incident).capitalize(), "lines": lines}
+        may_operate = self.may_acknowledge(request).filter(pk=incident.pk).exists()
+        return {"title": str(incident).capitalize(), "lines": lines, "may_operate": may_operate}
 
 
 @admin.register(Message)
 class MessageAdmin(OperationsAdmin):
     heading = gettext_lazy("Outbox")
+    plural = gettext_lazy("outgoing messages")
     when_empty = gettext_lazy("No messages here. Alerts and daily mails are listed, with whether they have gone.")
     list_display = ["time", "user", "way", "about", "standing", "trouble"]
     list_filter = ["channel"]

@@ -3,21 +3,57 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
+from django.urls import URLPattern, path, reverse
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from django.views.decorators.http import require_POST
 
-from config.admin.common import allowed, badge, when
+from config.admin.common import allowed, badge, link_to, when
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.kind_settings import KindSettings, described
 from config.forms import ConnectionForm
+from funnels.models import Funnel, Processor
 from processors import registry
-from processors.failures import Broken
+from processors.failures import Broken, Failure
 from processors.models import Connection
+from reliability import connections
 from scheduling import editing
 
 LIST = "admin:processors_connection_changelist"
+
+
+def states(connection: Connection) -> list[tuple[str, str]]:
+    """All that holds now, worst first, each as a badge and in words."""
+    now = timezone.now()
+    found: list[tuple[str, str]] = []
+    if connection.refused_since:
+        words = format_html(_("Since {}. Records wait until this is mended."), when(connection.refused_since))
+        found.append((badge(_("Credentials refused"), "bad"), words))
+    paused = connection.paused_until is not None and connection.paused_until > now
+    # A service that asks for a pause has answered.
+    if connection.down_since and not paused:
+        found.append((badge(_("Not answering"), "bad"), format_html(_("Since {}."), when(connection.down_since))))
+    if paused:
+        words = format_html(_("Until {}: the service said there were too many calls."), when(connection.paused_until))
+        found.append((badge(_("Paused"), "warn"), words))
+    elif (rate := connections.rate(connection, now)) != connection.calls_per_second:
+        slowed = _("Calls a second: %(rate)g. This doubles with each quiet minute.") % {"rate": rate}
+        found.append((badge(_("Slowed"), "warn"), slowed))
+    return found or [(badge(_("Working"), "good") if connection.last_ok_at else badge(_("Not used yet"), "idle"), "")]
+
+
+def overview(connection: Connection) -> dict[str, Any]:
+    steps = Processor.objects.present().filter(connection=connection)
+    return {
+        "panel": "admin/builder/connection_state.html",
+        "states": states(connection),
+        "last_success": when(connection.last_ok_at),
+        "last_error": connection.last_error,
+        "used_by": [link_to(funnel) for funnel in Funnel.objects.filter(pk__in=steps.values("funnel_id"))],
+        "test_url": page_of(connection, "test"),
+    }
 
 
 @admin.register(Connection)
@@ -31,17 +67,27 @@ class ConnectionAdmin(EditorAdmin):
 
     @admin.display(description=gettext_lazy("state"))
     def state(self, connection: Connection) -> str:
-        if connection.refused_since:
-            return badge(_("Credentials refused"), "bad")
-        if connection.down_since:
-            return badge(_("Not answering"), "bad")
-        if connection.paused_until and connection.paused_until > timezone.now():
-            return badge(_("Rate limited"), "warn")
-        return badge(_("Working"), "good") if connection.last_ok_at else badge(_("Not used yet"), "idle")
+        return states(connection)[0][0]
 
     @admin.display(description=gettext_lazy("last success"), ordering="last_ok_at")
     def last_success(self, connection: Connection) -> str:
         return when(connection.last_ok_at)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_POST(self.test_view))
+        return [path("<int:pk>/test/", view, name="processors_connection_test"), *super().get_urls()]
+
+    def test_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        allowed(request, "processors.change_connection")
+        connection = self.find(request, str(pk))
+        try:
+            self.message_user(request, connection.service().test(), "success")
+        except Failure as failure:
+            text = _("The test failed. %(kind)s: %(cause)s") % {"kind": failure.cls.label, "cause": failure.message}
+            self.message_user(request, text, "error")
+        except NotImplementedError:
+            self.message_user(request, _("This kind of connection has no test."), "warning")
+        return redirect(page_of(connection))
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         allowed(request, "processors.add_connection")
@@ -74,6 +120,7 @@ class ConnectionAdmin(EditorAdmin):
             intro=service.help,
             may_save=may_save,
             delete_url=not new and self.has_delete_permission(request) and page_of(connection, "delete"),
+            **({} if new else overview(connection)),
         )
 
 

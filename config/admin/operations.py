@@ -89,6 +89,8 @@ class OperationsAdmin(FactsAdmin):
     page_template = "admin/operations/page.html"
     operate_permission = "funnels.operate_funnel"
     heading: Any = ""
+    # What the rows are called, where the model's plural is the name of the whole list.
+    plural: Any = ""
     when_empty: Any = ""
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
@@ -102,7 +104,7 @@ class OperationsAdmin(FactsAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         context = {"title": self.heading, "when_empty": self.when_empty, **(extra_context or {})}
-        return super().changelist_view(request, context)
+        return super().changelist_view(request, context | ({"module_name": self.plural} if self.plural else {}))
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -139,7 +141,7 @@ class OperationsAdmin(FactsAdmin):
 
     def ask_reason(self, request: HttpRequest, title: str, explanation: str, button: str) -> TemplateResponse:
         """A page that posts the same action and selection again, with a reason."""
-        names = ("action", "select_across", "_selected_action")
+        names = ("action", "select_across", "_selected_action", "seen_at")
         context = {
             "title": title,
             "explanation": explanation,

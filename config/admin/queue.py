@@ -1,21 +1,36 @@
 """The unprocessed queue."""
 
-from collections.abc import Iterator
+import io
 from datetime import datetime
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.auth.models import User
-from django.http import HttpRequest, HttpResponse
+from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.common import Tone, badge, link_to, when
 from config.admin.correction import CorrectionForm
-from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, as_json, history, short
+from config.admin.operations import (
+    FunnelFilter,
+    OperationsAdmin,
+    ProcessorFilter,
+    as_json,
+    history,
+    list_address,
+    short,
+)
+from config.admin.queue_list import CauseFilter, StatusFilter, causes
 from funnels.models import Packet, Record
-from processors.failures import Broken, FailureClass
-from reliability import queue
+from processors.failures import Broken, FailureClass, Invalid
+from processors.files.writing import CONTENT_TYPES
+from reliability import queue, queue_export, search
 from reliability.models import QueueEntry
 from reliability.queue import Entries, Status
 from scheduling import desk
@@ -29,38 +44,60 @@ def version(entry: QueueEntry) -> str:
     return f"{entry.status} {entry.failed_at.timestamp()} {entry.actions.count()}"
 
 
-class StatusFilter(admin.SimpleListFilter):
-    title = gettext_lazy("status")
-    parameter_name = "status"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [*Status.choices, ("all", _("All"))]
-
-    def value(self) -> str:
-        return super().value() or Status.OPEN
-
-    def choices(self, changelist: Any) -> Iterator[Any]:
-        # The first is Django's own "All", which here would mean the open ones.
-        yield from list(super().choices(changelist))[1:]
-
-    def queryset(self, request: HttpRequest, queryset: Entries) -> Entries:
-        return queryset if self.value() == "all" else queryset.filter(status=self.value())
+def as_seen(request: HttpRequest, entries: Entries) -> Entries:
+    """Without those that failed after the list was shown: nobody has looked at them."""
+    try:
+        return entries.filter(failed_at__lte=request.POST["seen_at"]) if "seen_at" in request.POST else entries
+    except ValidationError as error:
+        raise BadRequest(error) from None
 
 
 @admin.register(QueueEntry)
 class QueueEntryAdmin(OperationsAdmin):
     heading = gettext_lazy("Unprocessed queue")
+    plural = gettext_lazy("queue entries")
+    change_list_template = "admin/operations/queue.html"
     when_empty = gettext_lazy("Nothing here. A record that cannot be handled is kept in this queue, whole.")
     list_display = ["time", "funnel_link", "step", "record_key", "failure_class", "trouble", "review"]
     list_display_links = ["time", "record_key"]
-    list_filter = [StatusFilter, ("funnel", FunnelFilter), "failure", ("processor", ProcessorFilter)]
-    search_fields = ["key", "error"]
-    search_help_text = gettext_lazy("By key or error.")
+    list_filter = [CauseFilter, StatusFilter, ("funnel", FunnelFilter), "failure", ("processor", ProcessorFilter)]
+    search_fields = ["key", "error", "body", "data", "corrected"]
+    search_help_text = gettext_lazy("By key, error or any value in the body. A phone is found however it was typed.")
     actions = ["reprocess", "dismiss"]
     prefetched = ("funnel", "processor")
     facts = ("review", "failure_class", "funnel_link", "step", "time", "trace")
     page_template = "admin/operations/entry.html"
     operate_permission = "reliability.change_queueentry"
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.export_view)
+        return [path("export.<slug:file_format>", view, name="reliability_queueentry_export"), *super().get_urls()]
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        return queryset.filter(search.holds(search_term, *self.search_fields)) if search_term else queryset, False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        shared = {"seen_at": timezone.now().isoformat(), "may_operate": self.has_operate_permission(request)}
+        response = super().changelist_view(request, shared)
+        if "cl" in (context := getattr(response, "context_data", {})):
+            context.update(causes(context["cl"]))
+        return response
+
+    def export_view(self, request: HttpRequest, file_format: str) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if file_format not in CONTENT_TYPES:
+            raise Http404
+        try:
+            queue_export.export(self.get_changelist_instance(request).queryset, stream := io.BytesIO(), file_format)
+        except IncorrectLookupParameters as error:
+            raise BadRequest(error) from None
+        except Invalid as error:
+            messages.error(request, error.message)
+            return redirect(f"{list_address('reliability_queueentry')}?{request.GET.urlencode()}")
+        response = HttpResponse(stream.getvalue(), content_type=CONTENT_TYPES[file_format])
+        response["Content-Disposition"] = f'attachment; filename="queue-{timezone.localdate()}.{file_format}"'
+        return response
 
     @admin.display(description=gettext_lazy("time"), ordering="failed_at")
     def time(self, entry: QueueEntry) -> str:
@@ -88,6 +125,7 @@ class QueueEntryAdmin(OperationsAdmin):
 
     @admin.action(description=gettext_lazy("Reprocess"), permissions=["operate"])
     def reprocess(self, request: HttpRequest, entries: Entries) -> None:
+        entries = as_seen(request, entries)
         certain = entries.exclude(failure=FailureClass.UNKNOWN)
         chosen, doubtful = certain.count(), entries.filter(failure=FailureClass.UNKNOWN).count()
         count = desk.reprocess(certain, self.operator(request))
@@ -99,6 +137,7 @@ class QueueEntryAdmin(OperationsAdmin):
 
     @admin.action(description=gettext_lazy("Dismiss"), permissions=["operate"])
     def dismiss(self, request: HttpRequest, entries: Entries) -> HttpResponse | None:
+        entries = as_seen(request, entries)
         chosen = entries.count()
         if not (reason := self.reason(request)):
             explanation = _("Entries chosen: %(count)s. They will not be sent, and count as dismissed.")

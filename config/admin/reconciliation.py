@@ -1,4 +1,4 @@
-"""The daily reconciliation. It is worked out from the records as they stand, and stores nothing."""
+"""The daily reconciliation. One funnel's day is worked out from the records as they stand."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -15,13 +15,15 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from config.admin.chart import chart
 from config.admin.operations import OperationsAdmin, list_address
 from funnels.models import DayTotal, Funnel, Record
-from reliability import reconciliation
-from reliability.models import DailyReport
+from reliability import read_back, reconciliation
+from reliability.models import DailyReport, IdempotencyKey
 from reliability.reconciliation import LINES, Balance
 
 PROBLEMS_SHOWN = 200
+CHART_DAYS = 30
 HEADLINES = {"arrived": _("Arrived"), "delivered": _("Delivered"), "queued": _("In the queue")}
 
 
@@ -51,7 +53,8 @@ def figure(name: str, balances: Sequence[Balance], day: date, funnel: Funnel | N
         "name": name,
         "label": LINES.get(name),
         "count": count,
-        "amount": sum(amounts, Decimal()),
+        # Funnels count in different units and currencies, so their amounts are never added together.
+        "amount": amounts[0] if len(amounts) == 1 else None,
         "records": records if count and name != "duplicates" else "",
     }
 
@@ -66,8 +69,35 @@ def active_on(day: date) -> list[Funnel]:
     return list(Funnel.objects.filter(Exists(counted) | Exists(stored)))
 
 
+def of_all_funnels(day: date) -> dict[Funnel, Balance]:
+    final = {each.funnel_id: Balance.of(each) for each in DailyReport.objects.filter(day=day, final=True)}
+    return {each: final.get(each.pk) or reconciliation.balance(each, day) for each in active_on(day)}
+
+
+def month(funnel: Funnel, shown: Balance) -> list[Balance]:
+    """The days up to today, or up to the shown one if that is older than the chart reaches."""
+    today = funnel.day()
+    last = today if (today - shown.day).days < CHART_DAYS else shown.day
+    days = [last - timedelta(days=back) for back in reversed(range(CHART_DAYS))]
+    known = {each.day: Balance.of(each) for each in funnel.reports.filter(day__in=days).exclude(day=today)}
+    known[shown.day] = shown
+    # Today, and any day that the daily job has not stored yet.
+    for day in funnel.totals.filter(day__in=days).exclude(day__in=list(known)).values_list("day", flat=True):
+        known[day] = reconciliation.balance(funnel, day)
+    return [known.get(day) or Balance(day) for day in days]
+
+
+def compare(funnel: Funnel, day: date) -> dict[str, Any]:
+    sent = IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day, state=IdempotencyKey.State.DONE)
+    comparable = sent.exclude(sent=None).filter(processor__removed_at=None).exists()
+    found = [{"funnel": funnel, **problem} for problem in read_back.check_day(funnel, day)]
+    # What differs has gone to the queue, so a final report no longer holds.
+    reconciliation.refresh(funnel, day)
+    return {"comparable": comparable, "problems": found[:PROBLEMS_SHOWN], "count": len(found)}
+
+
 def report(day: date, funnel: Funnel | None) -> dict[str, Any]:
-    found = {each: reconciliation.balance(each, day) for each in ([funnel] if funnel else active_on(day))}
+    found = {funnel: reconciliation.balance(funnel, day)} if funnel else of_all_funnels(day)
     balances, chosen = list(found.values()), funnel.pk if funnel else None
     problems = [{"funnel": each, **problem} for each, balance in found.items() for problem in balance.problems]
     unbalanced = DailyReport.objects.filter(balanced=False).exclude(day=day).select_related("funnel")
@@ -84,6 +114,8 @@ def report(day: date, funnel: Funnel | None) -> dict[str, Any]:
             for each, balance in found.items()
             for place in balance.destinations
         ],
+        "chart": chart(month(funnel, found[funnel])) if funnel else None,
+        "has_amounts": len(balances) == 1,
         "problems": problems[:PROBLEMS_SHOWN],
         "problem_count": len(problems),
         "unbalanced": (unbalanced.filter(funnel=funnel) if funnel else unbalanced).order_by("-day")[:10],
@@ -100,11 +132,16 @@ class ReconciliationAdmin(OperationsAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        form, context = ChoiceForm(request.GET), {}
+        form = ChoiceForm(request.GET)
+        context: dict[str, Any] = {}
         if form.is_valid():
             funnel = form.cleaned_data["funnel__id__exact"]
             day = form.cleaned_data["day"] or (funnel.day() if funnel else timezone.localdate())
-            form, context = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel}), report(day, funnel)
+            if request.method == "POST" and funnel:
+                self.operator(request)
+                context["read_back"] = compare(funnel, day)
+            form = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel})
+            context |= report(day, funnel) | {"may_operate": self.has_operate_permission(request)}
         return self.render(
             request, "admin/operations/reconciliation.html", {"title": self.heading, "form": form, **context}
         )

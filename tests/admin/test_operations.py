@@ -1,7 +1,6 @@
 import html
 import re
 
-import pytest
 from django.contrib.auth.models import Permission
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -16,12 +15,6 @@ from tests.fakes.crm import Answer
 CLEAN = {"name": "clean", "kind": "validate", "config": {"required": ["phone"]}}
 MARKUP = "<img src=x>"
 MODELS = [Run, QueueEntry, IdempotencyKey, Record, Packet, Incident, Message]
-
-
-@pytest.fixture
-def web(client, admin):
-    client.force_login(admin)
-    return client
 
 
 def listing(model, query=""):

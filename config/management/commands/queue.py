@@ -1,3 +1,5 @@
+import io
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -7,7 +9,8 @@ from django.utils.translation import gettext as _
 from config.management import base
 from funnels.models import Funnel
 from processors.failures import FailureClass
-from reliability import queue
+from processors.files.writing import CONTENT_TYPES
+from reliability import queue, queue_export
 from reliability.models import QueueEntry
 from reliability.queue import Entries
 from scheduling import desk
@@ -17,8 +20,9 @@ class Command(base.Command):
     help = "Work a funnel's unprocessed queue."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("action", choices=["list", "reprocess", "dismiss", "confirm"])
+        parser.add_argument("action", choices=["list", "reprocess", "dismiss", "confirm", "export"])
         parser.add_argument("slug")
+        parser.add_argument("file", nargs="?", type=Path, help="for export: a name that ends in .csv or .xlsx")
         parser.add_argument("--id", type=int, action="append", dest="ids", default=[], metavar="N")
         parser.add_argument("--set", action="append", dest="changes", default=[], metavar="FIELD=VALUE")
         parser.add_argument("--reason", default="", metavar="TEXT")
@@ -30,11 +34,15 @@ class Command(base.Command):
             raise base.wrong_input(_("Say which entry, with --id."))
         if options["changes"] and not (ids and action == "reprocess"):
             raise base.wrong_input(_("--set goes with reprocess, and needs an --id."))
+        if bool(options["file"]) != (action == "export"):
+            raise base.wrong_input(_("export needs a file's name, and the other actions take none."))
         entries = chosen(funnel, ids, replayable=action == "reprocess")
         if action == "list":
             self.list(entries, options["json"])
             return
-        if action == "reprocess":
+        if action == "export":
+            count, done = export(entries, options["file"]), _("Exported: %(count)s.")
+        elif action == "reprocess":
             count = reprocess(entries if ids else entries.exclude(failure=FailureClass.UNKNOWN), options["changes"])
             done = _("Reprocessing: %(count)s.")
         elif action == "dismiss":
@@ -73,6 +81,20 @@ def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
     for missing in set(ids) - set(entries.values_list("pk", flat=True)):
         raise base.wrong_input(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
     return entries
+
+
+def export(entries: Entries, file: Path) -> int:
+    if (file_format := file.suffix[1:].lower()) not in CONTENT_TYPES:
+        raise base.wrong_input(_("The file's name must end in .csv or .xlsx."))
+    # Made in memory first, so that a failed export leaves an earlier file as it was.
+    count = queue_export.export(entries, stream := io.BytesIO(), file_format)
+    try:
+        file.write_bytes(stream.getvalue())
+    except OSError as error:
+        raise base.wrong_input(
+            _("Cannot write %(file)s: %(cause)s.") % {"file": file, "cause": error.strerror}
+        ) from None
+    return count
 
 
 def reprocess(entries: Entries, pairs: list[str]) -> int:
