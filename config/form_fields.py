@@ -9,35 +9,18 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
 from funnels.windows import WEEKDAYS
-
-_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
-_SPAN = re.compile(r"(\d{1,8})\s*([wdhms])\s*")
-LONGEST_SPAN = timedelta(days=3660)
-
-
-def span_text(span: timedelta) -> str:
-    """`3d`, `1h 30m`."""
-    seconds, parts = int(span.total_seconds()), []
-    for unit in "dhms":
-        count, seconds = divmod(seconds, _UNITS[unit])
-        parts += [f"{count}{unit}"] if count else []
-    return " ".join(parts) or "0s"
+from processors import spans
 
 
 class SpanField(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
-        return span_text(value) if isinstance(value, timedelta) else value
+        return spans.as_text(value) if isinstance(value, timedelta) else value
 
     def to_python(self, value: Any) -> Any:
         if isinstance(value, timedelta):
             return value
-        text = (super().to_python(value) or "").lower()
-        if text in ("", "0"):
-            return None
-        span = timedelta(seconds=sum(int(count) * _UNITS[unit] for count, unit in _SPAN.findall(text)))
-        if _SPAN.sub("", text) or span > LONGEST_SPAN:
-            raise ValidationError(_("Write a time such as 5s, 10m, 2h or 3d, of ten years at most."))
-        return span or None
+        text = super().to_python(value) or ""
+        return None if text == "0" else spans.parse(text) or None
 
 
 class ClockField(forms.TimeField):

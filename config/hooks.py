@@ -12,7 +12,9 @@ from django.views.decorators.http import require_POST
 
 from config import posts
 from funnels.models import Processor
+from processors import signatures
 from processors.contract import Arrival
+from processors.failures import Broken
 from scheduling import events, sync
 from storage.text import dumps
 
@@ -31,7 +33,7 @@ def hook(request: HttpRequest, token: str) -> HttpResponse:
         return _reply(413, {"error": _("The post is over 10 MB.")})
     except (posts.Unreadable, UnreadablePostError) as problem:
         return _reply(400, {"error": str(problem)})
-    except db.Error as error:
+    except (db.Error, Broken) as error:
         logger.error("A post could not be stored: %s", " ".join(str(error).split()))
         db.connection.close()
         return _reply(503, {"error": _("It could not be stored. Send it again.")})
@@ -40,6 +42,10 @@ def hook(request: HttpRequest, token: str) -> HttpResponse:
 def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
     if posts.is_ping(request):
         return _reply(200, {"stored": 0, "duplicates": 0})
+    if source.config.get("signature") and not signatures.is_signed(
+        source.secrets["signing_secret"], request.headers, request.body
+    ):
+        return _reply(401, {"error": _("The signature is wrong, or over five minutes old.")})
     bodies, listed = posts.records(request)
     key = (request.headers.get("Idempotency-Key") or request.headers.get("webhook-id") or "").strip().strip('"')
     arrivals = [Arrival(body, f"{key}:{index}" if key and listed else key) for index, body in enumerate(bodies)]

@@ -1,6 +1,7 @@
 """The types that `validate` knows. Each gives a value's standard form, or says what the value is not."""
 
 from collections.abc import Callable, Mapping
+from operator import mul
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
@@ -12,6 +13,7 @@ from processors.templates import as_text
 Options = Mapping[str, Any]
 DECIMAL_MARKS = [("", _("Work it out")), ("point", _("Point: 1,250.50")), ("comma", _("Comma: 1.250,50"))]
 DATE_ORDERS = [("", _("Work it out")), ("dmy", _("Day first")), ("mdy", _("Month first"))]
+_INN_WEIGHTS = (3, 7, 2, 4, 10, 3, 5, 9, 4, 6, 8)
 MARK = {"point": ".", "comma": ","}
 
 
@@ -70,6 +72,19 @@ def date(value: Any, options: Options) -> str:
     return found[0].isoformat()
 
 
+def inn(value: Any, _options: Options) -> str:
+    """A Russian tax number: ten digits for a company, twelve for a person."""
+    digits = "".join(as_text(value).split()).removesuffix(".0")
+    # A spreadsheet drops a leading zero.
+    digits = digits.zfill(10 if len(digits) == 9 else 12 if len(digits) == 11 else 0)
+    if digits.isascii() and digits.isdigit() and int(digits):
+        places = {10: [9], 12: [10, 11]}.get(len(digits), [])
+        sums = (sum(map(mul, map(int, digits), _INN_WEIGHTS[-place:])) for place in places)
+        if places and [total % 11 % 10 for total in sums] == [int(digits[place]) for place in places]:
+            return digits
+    raise Invalid(_("is not a valid tax number."))
+
+
 def text(value: Any, _options: Options) -> str:
     return " ".join(as_text(value).split())
 
@@ -80,5 +95,6 @@ CLEANERS: dict[str, tuple[Any, Callable[[Any, Options], Any]]] = {
     "number": (_("Number"), number),
     "integer": (_("Whole number"), integer),
     "date": (_("Date"), date),
+    "inn": (_("Tax number (INN)"), inn),
     "text": (_("Text, with spaces tidied"), text),
 }

@@ -71,6 +71,9 @@ class Connection(Configured):
     refused_since = models.DateTimeField(_("credentials refused since"), null=True, editable=False)
     last_ok_at = models.DateTimeField(_("last success"), null=True, editable=False)
     last_error = models.TextField(_("last error"), blank=True, editable=False)
+    # Kept by processors.services.oauth.
+    sealed_tokens = models.TextField(blank=True, editable=False)
+    refreshing_until = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["name"]
@@ -139,3 +142,17 @@ class Notice(models.Model):
 
     def __str__(self) -> str:
         return self.text
+
+
+class Memo(models.Model):
+    """A model's answer, or a value that `dedupe` has seen."""
+
+    digest = models.CharField(max_length=32, primary_key=True)
+    value = JSONText(null=True)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        verbose_name_plural = _("remembered answers")
+
+    def __str__(self) -> str:
+        return self.digest

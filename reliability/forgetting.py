@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from funnels.models import UNFINISHED, Funnel, Packet, Progress, Record, Run, State
-from processors.models import Connection, Notice, Row
+from processors.models import Connection, Memo, Notice, Row
 from reliability import reconciliation, retention
 from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
 from reliability.search import holds
@@ -32,6 +32,7 @@ _QUOTES: list[tuple[Any, dict[str, Any]]] = [
 _COPIES: list[tuple[Any, list[str]]] = [
     (Row, ["key", "data"]),
     (Notice, ["text"]),
+    (Memo, ["value"]),
     (Message, ["subject", "text", "html"]),
 ]
 

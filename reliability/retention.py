@@ -15,7 +15,7 @@ from django.utils import timezone
 from django_q.models import Task
 
 from funnels.models import DayTotal, Funnel, Packet, Record, Run
-from processors.models import Notice
+from processors.models import Memo, Notice
 from reliability import reconciliation
 from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
 from storage import bulk
@@ -44,6 +44,7 @@ def batches() -> Batches:
     yield from deleting("keys", keys.filter(updated_at__lt=now - HASHES))
     yield from deleting("messages", Message.objects.filter(sent_at__lt=now - BODIES))
     yield from deleting("notices", Notice.objects.filter(created_at__lt=now - BODIES))
+    yield from deleting("memos", Memo.objects.filter(created_at__lt=now - HASHES))
     yield from deleting("alerts", Incident.objects.filter(closed_at__lt=now - HASHES))
     yield from deleting("actions", Action.objects.filter(at__lt=now - HASHES).exclude(entry__status="open"))
     yield from deleting("tasks", Task.objects.filter(stopped__lt=now - CLOSED_ENTRY_BODIES))

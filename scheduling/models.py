@@ -93,7 +93,7 @@ class Slot(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["funnel", "at"], name="one_line_a_slot")]
         verbose_name = _("slot")
-        verbose_name_plural = _("slot log")
+        verbose_name_plural = _("slots")
 
     def __str__(self) -> str:
         return f"{self.funnel} {self.at:%Y-%m-%d %H:%M %Z}"

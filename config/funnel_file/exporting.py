@@ -9,11 +9,11 @@ import yaml
 from django.contrib.auth.models import User
 from django.db import models
 
-from config.form_fields import span_text
 from config.forms import FunnelForm, ProcessorForm, ScheduleForm
 from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS
 from funnels.graph import Graph
 from funnels.models import Funnel, Processor
+from processors import spans
 from processors.models import Connection
 from scheduling.models import Schedule
 
@@ -72,7 +72,7 @@ def _scalar(value: Any, tz: tzinfo) -> Any:
         case time():
             return f"{value:%H:%M}"
         case timedelta():
-            return span_text(value)
+            return spans.as_text(value)
         case Decimal():
             return format(value.normalize(), "f")
         case str():

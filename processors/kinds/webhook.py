@@ -1,6 +1,10 @@
+from typing import Any
+
+from django import forms
 from django.core.validators import RegexValidator
 from django.utils.translation import gettext_lazy as _
 
+from processors import signatures
 from processors.contract import EventSource
 from processors.fields import SecretField
 from processors.sources import SourceForm
@@ -15,6 +19,24 @@ class WebhookForm(SourceForm):
         ],
         help_text=_("The secret part of the address, /hooks/<token>. Generated if empty."),
     )
+    signature = forms.ChoiceField(
+        label=_("Signature"),
+        required=False,
+        choices=[("", _("Not checked")), ("standard", "Standard Webhooks")],
+        help_text=_("A post with a wrong signature, or one over five minutes old, gets 401."),
+    )
+    signing_secret = SecretField(label=_("Signing secret"), required=False, help_text=_("It starts with whsec_."))
+
+    def clean(self) -> dict[str, Any]:
+        secret, checks = self.cleaned_data.get("signing_secret", ""), self.cleaned_data.get("signature")
+        try:
+            if checks and len(signatures.key_of(secret)) < 16:
+                raise ValueError
+        except ValueError:
+            self.add_error("signing_secret", _("Enter the secret as the sender gives it: whsec_, then base64."))
+        if secret and not checks:
+            self.add_error("signature", _("A signing secret is set, so choose how to check it, or forget the secret."))
+        return self.cleaned_data
 
 
 class Webhook(EventSource):

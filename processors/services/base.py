@@ -146,12 +146,13 @@ class WebService(Service):
             request.headers["Content-Type"] = "application/x-www-form-urlencoded"
             request.body = urlencode(form, doseq=True).encode()
         self.before_call()
-        reply = self._follow(request, changes=method != "GET" and not reads)
+        reply = self.exchange(request, changes=method != "GET" and not reads)
         if failure := self.failure(reply):
             raise failure
         return reply
 
-    def _follow(self, request: Request, *, changes: bool) -> http.Reply:
+    def exchange(self, request: Request, *, changes: bool) -> http.Reply:
+        """The reply at the end of any redirects. Credentials and headers go to the first host only."""
         home = origin(request.url)
         for _hop in range(MOST_REDIRECTS + 1):
             outgoing = replace(request, headers=dict(request.headers))

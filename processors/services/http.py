@@ -1,5 +1,6 @@
 import base64
 import re
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -8,10 +9,20 @@ from django.utils.translation import gettext_lazy as _
 
 from processors.fields import SecretField
 from processors.forms import SettingsForm
+from processors.http import Reply
+from processors.services import oauth
 from processors.services.base import AddressField, Request, WebService
 from processors.templates import in_header
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+OAUTH = ("client_credentials", "refresh_token")
+NEEDED = {
+    "basic": ["username"],
+    "header": ["token_name"],
+    "query": ["token_name"],
+    "client_credentials": ["token_url", "client_id", "client_secret"],
+    "refresh_token": ["token_url", "refresh_token"],
+}
 
 
 class HttpForm(SettingsForm):
@@ -24,6 +35,8 @@ class HttpForm(SettingsForm):
             ("basic", _("User name and password")),
             ("header", _("Token in a header")),
             ("query", _("Token in the query")),
+            ("client_credentials", _("OAuth2, client credentials")),
+            ("refresh_token", _("OAuth2, refresh token")),
         ],
     )
     token = SecretField(label=_("Token"), required=False)
@@ -35,10 +48,14 @@ class HttpForm(SettingsForm):
     )
     username = forms.CharField(label=_("User name"), required=False)
     password = SecretField(label=_("Password"), required=False)
+    token_url = AddressField(label=_("OAuth2 token address"), required=False)
+    client_id = forms.CharField(label=_("OAuth2 client id"), required=False)
+    client_secret = SecretField(label=_("OAuth2 client secret"), required=False)
+    refresh_token = SecretField(label=_("OAuth2 refresh token"), required=False)
+    scope = forms.CharField(label=_("OAuth2 scope"), required=False)
 
     def clean(self) -> dict[str, Any]:
-        needed = {"basic": ["username"], "header": ["token_name"], "query": ["token_name"]}
-        for name in needed.get(self.cleaned_data.get("auth", ""), []):
+        for name in NEEDED.get(self.cleaned_data.get("auth", ""), []):
             if not self.cleaned_data.get(name) and name not in self.errors:
                 self.add_error(name, ValidationError(_("This kind of authentication needs it.")))
         return self.cleaned_data
@@ -49,6 +66,19 @@ class Http(WebService):
     title = _("HTTP API")
     help = _("Any service that speaks JSON over HTTP.")
     form = HttpForm
+    address_fields = ("url", "token_url")
+
+    def exchange(self, request: Request, *, changes: bool) -> Reply:
+        if self.config["auth"] not in OAUTH:
+            return super().exchange(request, changes=changes)
+        token = ""
+        # A token can be revoked before its time. A 401 means that nothing happened, so the call may go again.
+        for _try in range(2):
+            token = oauth.access_token(self, refused=token)
+            bearing = replace(request, headers={**request.headers, "Authorization": f"Bearer {in_header(token)}"})
+            if (reply := super().exchange(bearing, changes=changes)).status != 401:
+                break
+        return reply
 
     def authorize(self, request: Request) -> None:
         auth, token = self.config["auth"], in_header(self.config["token"])
@@ -61,5 +91,5 @@ class Http(WebService):
             request.headers[self.config["token_name"]] = token
         elif auth == "query":
             request.add_query({self.config["token_name"]: token})
-        elif token:
+        elif auth == "bearer" and token:
             request.headers["Authorization"] = f"Bearer {token}"

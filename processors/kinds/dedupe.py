@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import memos, spans
+from processors.contract import Item, LocalStep, Outcome
+from processors.fields import TemplateField
+from processors.forms import SettingsForm
+from processors.matching import likeness
+from storage.text import digest
+
+
+class DedupeForm(SettingsForm):
+    by = TemplateField(
+        label=_("Same if this is equal"),
+        help_text=_("Such as {{ phone }}. Case, spaces and the spelling of a phone number do not matter."),
+    )
+    within = forms.CharField(
+        label=_("Within"),
+        required=False,
+        validators=[spans.parse],
+        help_text=_("Such as 1h or 30d, from the record that passed. If empty, 400 days."),
+    )
+
+
+class Dedupe(LocalStep):
+    name = "dedupe"
+    title = _("Drop repeats")
+    help = _("Lets the first record with each value through, and filters out the rest. An empty value always passes.")
+    form = DedupeForm
+
+    def handle(self, item: Item) -> Outcome:
+        # Rendered here too, so that a missing field fails this record and not the batch.
+        self._mark(item)
+        return Outcome()
+
+    def store(self, items: Sequence[Item], outcomes: Sequence[Outcome]) -> None:
+        marks = [self._mark(item) for item in items]
+        seen, new = set(memos.recall(marks, spans.parse(self.config["within"]))), set()
+        for mark, outcome in zip(marks, outcomes, strict=True):
+            if mark in seen or mark in new:
+                outcome.filtered, outcome.note = True, str(_("An earlier record had the same value."))
+            elif mark:
+                new.add(mark)
+        memos.remember(dict.fromkeys(new))
+
+    def _mark(self, item: Item) -> str:
+        value = likeness(item.text(self.config["by"]))
+        return digest("dedupe", self.context.processor_id, value) if value else ""

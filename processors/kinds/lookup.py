@@ -1,0 +1,75 @@
+import json
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import paths, tables
+from processors.contract import Item, Outcome, Step
+from processors.failures import Broken, Invalid
+from processors.fields import MappingField, TemplateField
+from processors.forms import SettingsForm
+from processors.matching import likeness
+from processors.models import Table
+from storage import bulk
+
+
+class LookupForm(SettingsForm):
+    table = tables.table_field()
+    value = TemplateField(
+        label=_("Look for"),
+        help_text=_("Such as {{ region }}. Case, spaces and the spelling of a phone number do not matter."),
+    )
+    column = forms.CharField(label=_("In the column"), required=False, help_text=_("The row's key if empty."))
+    save_as = forms.CharField(
+        label=_("Save the row as"),
+        required=False,
+        help_text=_("If empty, the row's fields that the record lacks are added."),
+    )
+    if_missing = forms.ChoiceField(
+        label=_("If there is no such row"),
+        initial="invalid",
+        choices=[("invalid", _("Queue the record")), ("pass", _("Go on")), ("no", _("Go to No; if there is, to Yes"))],
+    )
+    default = MappingField(
+        label=_("Default row"), required=False, help_text=_("If given, it stands in for a missing row.")
+    )
+
+
+class Lookup(Step):
+    name = "lookup"
+    title = _("Look up")
+    help = _("Adds the fields of a built-in table's row, such as a region's manager, or asks whether there is one.")
+    form = LookupForm
+
+    @classmethod
+    def decides_with(cls, config: dict[str, Any]) -> bool:
+        return config.get("if_missing") == "no"
+
+    def handle(self, item: Item) -> Outcome:
+        value, decides = item.text(self.config["value"]), self.decides_with(self.config)
+        if (found := self.rows.get(likeness(value))) is not None:
+            return Outcome(self._with(item.data, json.loads(found)), "yes" if decides else "next")
+        default = item.fill(self.config["default"])
+        if not default and self.config["if_missing"] == "invalid":
+            problem = _("The table %(table)s has no row for: “%(value)s”")
+            raise Invalid(problem % {"table": self.config["table"], "value": value[:80]})
+        return Outcome(self._with(item.data, default) if default else None, "no" if decides else "next")
+
+    @cached_property
+    def rows(self) -> dict[str, str]:
+        """Each row's JSON by what it is found by, read once a run. Of like rows, the oldest counts."""
+        if not (table := Table.objects.filter(name=self.config["table"]).first()):
+            raise Broken(_("There is no table “%(name)s”.") % {"name": self.config["table"]})
+        found, column = {}, self.config["column"]
+        for key, text in table.rows.order_by("-id").values_list("key", bulk.raw("data")).iterator(2000):
+            if not paths.is_blank(value := paths.find(json.loads(text), column) if column else key):
+                found[likeness(value)] = text
+        return found
+
+    def _with(self, data: paths.Data, row: paths.Data) -> paths.Data:
+        if self.config["save_as"]:
+            return {**data, self.config["save_as"]: row}
+        lacking = [name for name in row if paths.is_blank(paths.child(data, name))]
+        return {**data, **{paths.spelling(data, name): row[name] for name in lacking}}
