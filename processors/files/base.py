@@ -1,5 +1,6 @@
 """What the readers of all formats share."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,21 @@ class Options:
     decimal: str = ""
     date_order: str = ""
     text_columns: Sequence[str] = ()
+    sheet: str = ""
+    items: str = ""
+
+
+class Number(str):
+    """A cell that the file itself marks as a number, so its spelling is beyond doubt."""
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that nobody sees, and without NUL, which no database keeps."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
+
+
+def tidy_cell(text: str) -> str:
+    return tidy(text).replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def shown(value: str) -> str:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import IO
 from django.utils.translation import gettext as _
 
 from processors.files import encodings, grid, headers
-from processors.files.base import MEGABYTE, Options, Row, Unreadable
+from processors.files.base import MEGABYTE, Options, Row, Unreadable, tidy
 from processors.paths import Data
 
 # In a tie the first wins: it is the least likely to be part of a value.
@@ -24,7 +23,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 _SEP_LINE = re.compile(r'"?sep=([\t!#-~])"?[;,\t ]*(?:\r\n?|\n|$)', re.IGNORECASE)
 # How exports stop a spreadsheet from dropping leading zeros.
 _TEXT_FORMULA = re.compile(r'^="([^"]*)"$')
-_OTHER_TEXT = re.compile(r'\s*(\{\s*"|\[\s*\{|<\?xml|<!doctype|<html|<table)', re.IGNORECASE)
+_OTHER_TEXT = re.compile(r"\s*(<\?xml|<!doctype|<html|<table)", re.IGNORECASE)
 
 csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
 
@@ -37,7 +36,7 @@ def survey(stream: IO[bytes], options: Options) -> Data:
     stream.seek(start)
     head = stream.read(256).decode(encoding, "replace")
     if _OTHER_TEXT.match(head):
-        raise Unreadable(_("This is JSON, XML or a web page. Save it as CSV."))
+        raise Unreadable(_("This is XML or a web page. Save it as CSV or XLSX."))
     delimiter = DELIMITERS.get(options.delimiter, "")
     if declared := _SEP_LINE.match(head):
         # A spreadsheet hides this line, so it has no row number.
@@ -49,9 +48,7 @@ def survey(stream: IO[bytes], options: Options) -> Data:
 
     delimiter = delimiter or max(DELIMITERS.values(), key=lambda each: _fit(rows_by(each), options))
     layout = grid.survey(rows_by(delimiter), options, start)
-    stream.seek(-len("\n".encode(encoding)), io.SEEK_END)
-    ends_line = stream.read().decode(encoding, "replace") in ("\n", "\r")
-    cut_short = layout.pop("ends_short") and not ends_line
+    cut_short = layout.pop("ends_short") and not encodings.ends_line(stream, encoding)
     return {**layout, "encoding": encoding, "delimiter": delimiter, "cut_short": cut_short}
 
 
@@ -79,7 +76,7 @@ def _fit(rows: Iterator[Row], options: Options) -> tuple[int, float, int]:
 def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[_Line]]:
     """The lines from `offset` on, many at a time, which is much faster than singly."""
     wide = encoding.startswith(("utf-16", "utf-32"))
-    errors = "surrogatepass" if wide else "surrogateescape"
+    errors = encodings.lossless(encoding)
     stream.seek(offset)
     text = io.TextIOWrapper(stream, encoding, errors, newline="")
     try:
@@ -97,8 +94,8 @@ def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[
             pieces = [line.encode(encoding) for line in lines] if wide else raw.splitlines(True)
             ends = list(accumulate(map(len, pieces), initial=offset))
             offset = ends[-1]
-            if _tidy(block) != block:
-                lines = list(map(_tidy, lines))
+            if tidy(block) != block:
+                lines = list(map(tidy, lines))
             yield zip(lines, ends[1:], damaged, strict=False)
     except UnicodeError:
         message = _("The file is cut off or is not in %(encoding)s, after byte %(offset)d.")
@@ -107,11 +104,6 @@ def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[
         # Otherwise the wrapper would close the caller's stream.
         with suppress(ValueError):
             text.detach()
-
-
-def _tidy(text: str) -> str:
-    """`text` without the differences that nobody sees, and without NUL, which no database keeps."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
 
 
 def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset: int) -> Iterator[Row]:

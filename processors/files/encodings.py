@@ -1,6 +1,7 @@
 """Which encoding a text file is in."""
 
 import codecs
+import io
 import re
 from typing import IO
 
@@ -55,6 +56,16 @@ def detect(stream: IO[bytes], stated: str) -> tuple[str, int]:
     if len(text) - len(text.encode("ascii", "ignore")) >= 2 * damaged:
         return "utf-8", 0
     return _windows(sample), 0
+
+
+def lossless(encoding: str) -> str:
+    """The error handler with which bad bytes survive decoding, so that offsets can be counted."""
+    return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+def ends_line(stream: IO[bytes], encoding: str) -> bool:
+    stream.seek(-len("\n".encode(encoding)), io.SEEK_END)
+    return stream.read().decode(encoding, "replace") in ("\n", "\r")
 
 
 def _unmarked_utf16(head: bytes) -> str:

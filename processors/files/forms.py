@@ -25,6 +25,16 @@ class DelimiterField(forms.ChoiceField):
 
 
 class ReaderForm(SettingsForm):
+    sheet = forms.CharField(
+        label=_("Sheet"),
+        required=False,
+        help_text=_("A workbook's sheet, by name or number. Needed if several have data."),
+    )
+    items = forms.CharField(
+        label=_("List of records"),
+        required=False,
+        help_text=_("Where the list is in a JSON file, such as data.leads. If empty, it is worked out."),
+    )
     encoding = forms.CharField(
         label=_("Encoding"), required=False, help_text=_("Such as windows-1251 or koi8-r. If empty, it is worked out.")
     )

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from processors import numbers
 from processors.files import columns, headers
-from processors.files.base import Empty, Options, Row, Unreadable
+from processors.files.base import Empty, Number, Options, Row, Unreadable
 from processors.paths import Data, fold
 
 # A record's fields, what is wrong with it, and the cursor after it, which starts with its row number.
@@ -18,8 +18,11 @@ _WIDEST = 16_384
 _TOTAL = re.compile(r"(grand )?totals?:?|(общий )?итого?:?|всего:?", re.IGNORECASE)
 
 
-def survey(rows: Iterator[Row], options: Options, start: int) -> Data:
-    """Go through all `rows`, which begin at the place `start`, and say how to read them."""
+def survey(rows: Iterator[Row], options: Options, start: int, *, typed: bool = False) -> Data:
+    """Go through all `rows`, which begin at the place `start`, and say how to read them.
+
+    If they are `typed`, some cells may be a `Number`, which says nothing of how the others are spelled.
+    """
     header, cursor, rows = _header(rows, options, start)
     if len(header) > _WIDEST:
         raise Unreadable(_("Row %(row)d has over %(most)d columns.") % {"row": cursor[0], "most": _WIDEST})
@@ -32,11 +35,12 @@ def survey(rows: Iterator[Row], options: Options, start: int) -> Data:
         row_numbers = [row[0] for row in sound]
         by_column = zip_longest(*(row[1] for row in sound), fillvalue="")
         for column, cells in zip(found, by_column, strict=False):
-            column.see(cells, row_numbers)
+            column.see(["0" if isinstance(cell, Number) else cell for cell in cells] if typed else cells, row_numbers)
     return {
         "start": cursor,
         "header": header,
         "names": names,
+        "typed": typed,
         "rewrite": columns.plan(found, options),
         "units_row": first[0] if _is_units(first[1], found) else 0,
         "totals_row": last[0] if _is_totals(last[1], header) else 0,
@@ -70,8 +74,11 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
             problem = _("Row %(row)d: %(problem)s") % {"row": number, "problem": problem}
         else:
             for index, rewrite in rewriters:
-                cells[index] = rewrite(cells[index])
+                if not isinstance(cells[index], Number):
+                    cells[index] = rewrite(cells[index])
         data = dict(zip(keys, cells, strict=False))
+        if layout.get("typed"):
+            data = {name: str(cell) for name, cell in data.items()}
         for name in unnamed:
             if not data[name]:
                 del data[name]

@@ -5,27 +5,32 @@ has the first cursor in `start`. `read(stream, layout, cursor)` gives the record
 """
 
 import io
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from types import ModuleType
 from typing import IO
 
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from processors.contract import Arrival
-from processors.files import delimited
+from processors.files import encodings, packed
 from processors.files.base import LARGEST_FILE, MEGABYTE, Options, Unreadable
 from processors.paths import Data
 
-FORMATS: dict[str, ModuleType] = {"delimited": delimited}
-# Content tells the format: exports often carry the wrong extension.
-_SIGNATURES = {
-    b"PK\x03\x04": "XLSX, ODS, ZIP",
-    b"\xd0\xcf\x11\xe0\xa1\xb1": "XLS",
-    b"%PDF-": "PDF",
-    b"\x1f\x8b": "gzip",
+# Each module's name and title. It is imported when first needed.
+FORMATS = {
+    "delimited": gettext_lazy("Delimited text"),
+    "workbook": gettext_lazy("Workbook"),
+    "json_document": "JSON",
+    "json_lines": "JSON Lines",
 }
+_WORKBOOKS = (packed.SIGNATURE, b"\xd0\xcf\x11\xe0\xa1\xb1")
+_REFUSED = {b"%PDF-": "PDF", b"\x1f\x8b": "gzip"}
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
 
 
 @contextmanager
@@ -40,26 +45,47 @@ def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def survey(stream: IO[bytes], options: Options) -> Data:
+def survey(stream: IO[bytes], options: Options, name: str = "") -> Data:
     """The layout of a seekable stream. Whatever makes the whole file `Unreadable` is raised here."""
     if stream.seek(0, io.SEEK_END) > LARGEST_FILE:
         raise Unreadable(_("The file is over %(limit)d MB. Split it.") % {"limit": LARGEST_FILE // MEGABYTE})
-    name = _format(stream)
-    return {**FORMATS[name].survey(stream, options), "format": name}
+    found = _format(stream, options, name)
+    return {**_module(found).survey(stream, options), "format": found}
 
 
 def read(
     stream: IO[bytes], name: str, layout: Data, cursor: list[int] | None = None
 ) -> Iterator[tuple[Arrival, list[int]]]:
     """Each record after `cursor`, with the cursor from which to go on."""
-    for data, problem, after in FORMATS[layout["format"]].read(stream, layout, cursor or layout["start"]):
+    for data, problem, after in _module(layout["format"]).read(stream, layout, cursor or layout["start"]):
         yield Arrival(data, "", {"file": name, "row": after[0]}, problem and f"{name}: {problem}"), after
 
 
-def _format(stream: IO[bytes]) -> str:
+def _module(format_name: str) -> ModuleType:
+    return import_module(f"processors.files.{format_name}")
+
+
+def _format(stream: IO[bytes], options: Options, name: str) -> str:
+    """Content tells the format, since exports often carry the wrong extension. The name only settles a doubt."""
     stream.seek(0)
     head = stream.read(8)
-    for signature, title in _SIGNATURES.items():
+    if head.startswith(_WORKBOOKS):
+        return "workbook"
+    for signature, title in _REFUSED.items():
         if head.startswith(signature):
             raise Unreadable(_("This format (%(title)s) cannot be read. Save it as CSV.") % {"title": title})
+    encoding, start = encodings.detect(stream, options.encoding)
+    stream.seek(start)
+    text = stream.read(MEGABYTE).decode(encoding, "replace").strip()
+    lines = [line.rstrip() for line in re.split(r"[\r\n]\s*?(?=[ \t]*\S)", text, maxsplit=50)[:50]]
+    objects = sum(bool(line.startswith("{") and line.endswith("}")) for line in lines)
+    opened = sum(bool(re.match(r'\{\s*"', line)) for line in lines)
+    extension = name.lower().rpartition(".")[2]
+    if not text.startswith("[") and lines[0] != "{" and not lines[0].endswith("["):
+        if opened and extension in ("jsonl", "ndjson"):
+            return "json_lines"
+        if len(lines) > 1 and (objects * 2 >= len(lines) or opened == len(lines)):
+            return "json_lines"
+    if _JSON.match(text) or (extension == "json" and text.startswith(("[", "{", "/", "`"))):
+        return "json_document"
     return "delimited"

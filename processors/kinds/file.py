@@ -55,7 +55,7 @@ class _StillWritten(Exception):
 class File(PollingSource):
     name = "file"
     title = _("File")
-    help = _("Reads CSV and TSV files from the files folder. A file is read again when it changes.")
+    help = _("Reads CSV, TSV, XLSX, XLS, ODS, JSON and JSON Lines files. A file is read again when it changes.")
     form = FileForm
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
@@ -101,7 +101,7 @@ class File(PollingSource):
         if folder.stamp(path) != stamp:
             raise _StillWritten
         if not (state := progress.reading):
-            layout = reader.survey(stream, options(self.config))
+            layout = reader.survey(stream, options(self.config), name)
             if layout.get("cut_short") and folder.age(path) < STALLED_SECONDS:
                 raise _StillWritten
             _respell(layout, progress)

@@ -59,7 +59,7 @@ class Command(BaseCommand):
             self.stdout.reconfigure(encoding="utf-8")
         encode = json.JSONEncoder(ensure_ascii=False).encode
         bad = 0
-        for arrival, _cursor in reader.read(stream, name, reader.survey(stream, settings)):
+        for arrival, _cursor in reader.read(stream, name, reader.survey(stream, settings, name)):
             self.stdout.write(encode(arrival.data))
             if arrival.problem:
                 self.stderr.write(arrival.problem)

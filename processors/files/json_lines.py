@@ -1,0 +1,66 @@
+"""JSON Lines: one object a line, read a line at a time."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+from django.utils.translation import gettext as _
+
+from processors.files import encodings, grid, objects
+from processors.files.base import MEGABYTE, Options, Unreadable
+from processors.paths import Data
+from storage.text import parse, storable
+
+_LONGEST_LINE = 10 * MEGABYTE
+# This much of a line that is too long or too deep goes to the queue.
+_KEPT = 10_000
+
+
+def survey(stream: IO[bytes], options: Options) -> Data:
+    encoding, start = encodings.detect(stream, options.encoding)
+    layout = objects.survey(_entries(stream, encoding, 0, start), options, start)
+    cut_short = layout.pop("ends_short") and not encodings.ends_line(stream, encoding)
+    return {**layout, "encoding": encoding, "cut_short": cut_short}
+
+
+def read(stream: IO[bytes], layout: Data, cursor: list[int]) -> Iterator[grid.Record]:
+    return objects.records(_entries(stream, layout["encoding"], *cursor), layout)
+
+
+def _entries(stream: IO[bytes], encoding: str, number: int, offset: int) -> Iterator[objects.Entry]:
+    errors = encodings.lossless(encoding)
+    stream.seek(offset)
+    text = io.TextIOWrapper(stream, encoding, errors, newline="")
+    try:
+        while line := text.readline(_LONGEST_LINE):
+            number, offset, rest = number + 1, offset + len(line.encode(encoding, errors)), line
+            while len(rest) == _LONGEST_LINE and rest[-1] not in "\r\n":
+                rest = text.readline(_LONGEST_LINE)
+                offset += len(rest.encode(encoding, errors))
+            if rest is not line:
+                yield number, {"text": storable(line[:_KEPT])}, _("The line is over 10 MB long."), offset
+            elif (line := line.replace("\0", "").strip("\ufeff\x1a \t\r\n")) and not line.startswith("```"):
+                yield number, *_fields(line, encoding), offset
+    except UnicodeError:
+        message = _("The file is cut off or is not in %(encoding)s, after byte %(offset)d.")
+        raise Unreadable(message % {"encoding": encoding, "offset": offset}) from None
+    finally:
+        # Otherwise the wrapper would close the caller's stream.
+        with suppress(ValueError):
+            text.detach()
+
+
+def _fields(line: str, encoding: str) -> tuple[Data, str]:
+    if (clean := storable(line)) != line:
+        return {"text": clean}, _("Some bytes are not %(encoding)s: check `encoding`.") % {"encoding": encoding}
+    try:
+        return objects.fields(parse(line.removesuffix(",")))
+    except RecursionError:
+        return {"text": line[:_KEPT]}, objects.too_deep()
+    except json.JSONDecodeError as error:
+        problem = _("It is not JSON at character %(place)d: %(cause)s.") % {"place": error.colno, "cause": error.msg}
+        return {"text": line}, problem
+    except (ValueError, ArithmeticError):
+        return {"text": line}, _("A number is too long.")

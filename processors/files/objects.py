@@ -1,0 +1,79 @@
+"""From JSON values to records, for JSON and JSON Lines. Text is tidied as a table's is; other types are kept."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from processors.files import columns, grid, headers
+from processors.files.base import Options, tidy, tidy_cell
+from processors.paths import Data
+from storage.text import storable
+
+DEEPEST = 32
+# Only this many field names are searched for numbers and dates, so that memory stays flat.
+_MOST_COLUMNS = 1000
+# Its number, its fields, what is wrong with it, and the place just after it.
+Entry = tuple[int, Data, str, int]
+
+
+def too_deep() -> str:
+    return _("It is nested more than %(most)d levels deep.") % {"most": DEEPEST}
+
+
+def fields(value: Any) -> tuple[Data, str]:
+    """A value as a record's fields, and what is wrong with it. Raises RecursionError if it is too deep."""
+    value = _storable(value, DEEPEST)
+    if not isinstance(value, dict):
+        return {"value": value}, _("A record is an object in braces, and this is not.")
+    names = [" ".join(tidy(name).split()) for name in value]
+    if "" in names or len(set(names)) < len(names):
+        names = headers.names(names)
+    values = (tidy_cell(each) if isinstance(each, str) else each for each in value.values())
+    return dict(zip(names, values, strict=True)), ""
+
+
+def _storable(value: Any, room: int) -> Any:
+    if isinstance(value, str):
+        return storable(value.replace("\0", ""))
+    if not isinstance(value, dict | list):
+        return value
+    if not room:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_storable(each, room - 1) for each in value]
+    return {storable(name): _storable(each, room - 1) for name, each in value.items()}
+
+
+def survey(entries: Iterator[Entry], options: Options, start: int) -> Data:
+    found: dict[str, columns.Column] = {}
+    ends_badly = False
+    while batch := list(islice(entries, 200)):
+        ends_badly = bool(batch[-1][2])
+        texts: dict[str, dict[int, str]] = defaultdict(dict)
+        for number, data, problem, _end in batch:
+            for name, value in data.items():
+                if isinstance(value, str) and not problem:
+                    texts[name][number] = value
+        for name, cells in texts.items():
+            if name not in found and len(found) < _MOST_COLUMNS:
+                found[name] = columns.Column(name, options)
+            if name in found:
+                found[name].see(list(cells.values()), list(cells))
+    names = list(found)
+    rewrite = [[names[index], kind, way] for index, kind, way in columns.plan(list(found.values()), options)]
+    return {"start": [0, start], "rewrite": rewrite, "ends_short": ends_badly}
+
+
+def records(entries: Iterator[Entry], layout: Data) -> Iterator[grid.Record]:
+    rewriters = [(name, columns.rewriter(kind, way)) for name, kind, way in layout["rewrite"]]
+    for number, data, problem, end in entries:
+        if problem:
+            yield data, _("Row %(row)d: %(problem)s") % {"row": number, "problem": problem}, [number, end]
+        elif any(value not in ("", None) for value in data.values()):
+            for name, rewrite in rewriters:
+                if isinstance(data.get(name), str):
+                    data[name] = rewrite(data[name])
+            yield data, "", [number, end]
