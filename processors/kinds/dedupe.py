@@ -19,9 +19,12 @@ class DedupeForm(SettingsForm):
     within = forms.CharField(
         label=_("Within"),
         required=False,
-        validators=[spans.parse],
         help_text=_("Such as 1h or 30d, from the record that passed. If empty, 400 days."),
     )
+
+    def clean_within(self) -> str:
+        spans.parse(text := str(self.cleaned_data["within"]))
+        return text
 
 
 class Dedupe(LocalStep):

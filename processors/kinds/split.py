@@ -22,7 +22,7 @@ class Split(Step):
     name = "split"
     title = _("Split a list")
     help = _(
-        "Each member of a list goes on by itself, with the record's other fields, under the key KEY/1, KEY/2 and so on. "
+        "Each member of a list goes on by itself, with the record's other fields, keyed KEY/1, KEY/2 and so on. "
         "Reconciliation still counts one record."
     )
     form = SplitForm
