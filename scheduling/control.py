@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from funnels import packets
 from funnels.graph import Graph
-from funnels.models import Funnel, Processor, Progress, Reach, Run, State, Status, Trigger
+from funnels.models import Funnel, Permit, Processor, Progress, Reach, Run, State, Status, Trigger
 from reliability.models import Action
 from scheduling import schedules, starts
 from scheduling.engine import following, requests, worker
@@ -74,6 +74,8 @@ def cancel(funnel: Funnel, user: User | None, processor: Processor | None = None
         for progress in Progress.objects.filter(processor__in=stopped):
             progress.cancelled_unit, progress.retry_at, progress.pace_at = progress.reading, None, None
             progress.save(update_fields=["cancelled_unit", "retry_at", "pace_at"])
+        # Or `auto_reprocess` would send them when the service is back.
+        packets.at(stopped, State.QUEUED).update(permit=Permit.WITHDRAWN)
         log(funnel, user, Action.Verb.CANCEL, processor.name if processor else "")
         return packets.withdraw(packets.at(stopped, State.WAITING, State.PARKED))
 

@@ -171,9 +171,9 @@ class _Settlement:
 
     def _rest(self, parcel: Parcel, state: State, due_at: datetime | None = None, reason: str = "") -> None:
         ended = state in (State.QUEUED, State.DIVERTED)
-        permit = Permit.RELEASED
+        permit = Permit.WITHDRAWN if self.run.cancel_requested else Permit.RELEASED
         if self.run.cancel_requested and not ended:
-            state, permit, due_at = State.WAITING, Permit.WITHDRAWN, None
+            state, due_at = State.WAITING, None
         caller = self.run.caller if state == State.WAITING and permit == Permit.RELEASED else None
         self.unfinished.append(
             (str(state), int(permit), caller, bulk.moment(due_at), str(reason), parcel.attempts,

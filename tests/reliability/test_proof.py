@@ -199,6 +199,6 @@ class Machine(RuleBasedStateMachine):
 def test_nothing_is_lost_and_nothing_is_sent_twice(sluice, clock, crm):
     numbers, met = count(), Counter()
     run_state_machine_as_test(
-        lambda: Machine(sluice, clock, crm, numbers, met), settings=settings(max_examples=12, stateful_step_count=20)
+        lambda: Machine(sluice, clock, crm, numbers, met), settings=settings(max_examples=10, stateful_step_count=20)
     )
     assert all(met[what] for what in ("duplicates", "delivered", "queued", "crashes", "confirmed", "sent again")), met

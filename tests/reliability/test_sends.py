@@ -174,6 +174,20 @@ def test_auto_reprocess_probes_every_ten_minutes_and_then_drains_the_queue(sluic
     assert (arrived(crm), sluice.queue()) == ([1, 2, 3], [])
 
 
+def test_auto_reprocess_does_not_send_the_rest_of_a_cancelled_mailing(sluice, crm, send, later):
+    sluice.load(FORM, PING, crm=crm, auto_reprocess=True)
+    crm.fail(503)
+    send(1)
+    use_up_retries(later)
+    sluice.command("cancel_funnel", "leads")
+    crm.recover()
+    later(minutes=10)
+    assert (arrived(crm), failures(sluice)) == ([], {"1": "unavailable"})
+    sluice.command("queue", "reprocess", "leads")
+    sluice.drain()
+    assert arrived(crm) == [1]
+
+
 @pytest.mark.parametrize("effect", [DEAL, step(PING, {"once_per": "ever", "once_key": "all"})])
 def test_two_runs_never_have_one_key_in_two_calls(sluice, crm, later, effect):
     sluice.load(FORM, step(effect, parallel_runs=2), crm=crm)
