@@ -1,5 +1,7 @@
 """Why a record, or a whole processor, could not be handled."""
 
+from typing import Any
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -44,6 +46,10 @@ class Failure(Exception):
         self.retry_after = retry_after
         self.tokens = tokens
         super().__init__(self.message)
+
+    def attached(self, data: dict[str, Any], step: str) -> dict[str, Any]:
+        """`data` as it goes down a failure link."""
+        return {**data, "error": {"failure": str(self.cls), "message": self.message, "step": step}}
 
 
 class Unavailable(Failure):

@@ -163,8 +163,8 @@ class _Settlement:
     def _queue(self, parcel: Parcel, failure: Failure) -> None:
         diverts = bool(self.links[Branch.FAILURE]) and failure.cls != FailureClass.UNKNOWN
         if diverts:
-            error = {"failure": failure.cls, "message": failure.message, "step": self.job.processor.name}
-            parcel.children += self._bear(parcel, Branch.FAILURE, {**parcel.item.data, "error": error}, parcel.part)
+            data = failure.attached(parcel.item.data, self.job.processor.name)
+            parcel.children += self._bear(parcel, Branch.FAILURE, data, parcel.part)
             parcel.branch = Branch.FAILURE
         self.entries.append((parcel, failure, diverts))
         self._rest(parcel, State.DIVERTED if diverts else State.QUEUED)
