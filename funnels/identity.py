@@ -38,7 +38,9 @@ def identify(arrival: Arrival, config: dict[str, Any], tz: tzinfo) -> Identity:
     if arrival.problem:
         # Its cells may have slipped, so its key cannot be trusted to replace a good record's.
         return Identity(content, content, keyless=True, problem=arrival.problem)
-    return Identity(key or content, content, not key, version)
+    # A source that is read anew each period gives a record of its own each time.
+    period = f"@{arrival.meta['period']}" if config.get("each") and "period" in arrival.meta else ""
+    return Identity((key or content) + period, content, not key, version)
 
 
 def content_hash(data: paths.Data) -> str:

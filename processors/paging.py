@@ -5,14 +5,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django import forms
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
+from processors import periods
 from processors.contract import Arrival, Page, PollingSource
+from processors.failures import Invalid
 from processors.paths import Data
+from processors.sources import SourceForm
 from storage.text import digest, dumps
 
 # Loops are noticed within this many pages; the position would otherwise grow with the list.
 REMEMBERED = 100
+
+
+class ListForm(SourceForm):
+    each = forms.ChoiceField(
+        label=gettext_lazy("A new record each"),
+        required=False,
+        choices=[
+            ("", "---------"),
+            ("day", gettext_lazy("Day")),
+            ("week", gettext_lazy("Week")),
+            ("month", gettext_lazy("Month")),
+        ],
+        help_text=gettext_lazy(
+            "Every row comes again each period, with the period added to its key. Templates get meta.period, "
+            "meta.start and meta.end, and meta.previous_period, meta.previous_start and meta.previous_end."
+        ),
+    )
 
 
 @dataclass
@@ -22,10 +44,17 @@ class Fetched:
     cursor: Any = None
     warning: str = ""
     tokens: int = 0
+    problem: str = ""
+    # Names the list, where one read covers several: two lists may well hold the same page.
+    part: str = ""
 
 
 class PagedSource(PollingSource):
     """Reads a list from start to end. A read that is cut short goes on from its page; the next starts afresh."""
+
+    # For `fetch`: the rows that suit one page, and the dates for templates, which stay the same throughout a read.
+    size: int
+    meta: Data
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:
         """The page at `cursor`, which is None for the first.
@@ -40,23 +69,64 @@ class PagedSource(PollingSource):
             dumps({name: self.config[name] for name in self.config if name not in self.form.secret_names()})
         )
         position = position if position.get("settings") == settings else {}
-        cursor, seen, saved = position.get("cursor"), position.get("seen", []), dict(position.get("saved", {}))
+        day = self.context.moment.date()
+        today = {"date": day.isoformat(), **periods.describe(day, self.config.get("each") or "day")}
+        self.size, self.meta = size, position.get("meta", today)
+        saved = dict(position.get("saved", {}))
+        yield from self._pages(position, settings, saved)
+        if self.context.scheduled and self.meta["period"] != today["period"]:
+            # That was the rest of an earlier period's read, and this slot is still owed its own.
+            self.meta = today
+            yield from self._pages({}, settings, saved)
+
+    def _pages(self, position: Data, settings: str, saved: Data) -> Iterator[Page]:
+        cursor, seen = position.get("cursor"), position.get("seen", [])
         unit = position.get("unit") or uuid.uuid4().hex
         while True:
-            fetched = self.fetch(cursor, saved)
-            content = digest(dumps([arrival.data for arrival in fetched.arrivals])) if fetched.arrivals else ""
+            try:
+                fetched = self.fetch(cursor, saved)
+            except Invalid:
+                # A cursor that has expired would be refused for ever, so the next read starts afresh.
+                if cursor is not None:
+                    yield Page([], {"settings": settings, "saved": dict(saved)}, ends=unit)
+                raise
+            rows = [(arrival.key, arrival.data) for arrival in fetched.arrivals]
+            content = digest(fetched.part, dumps(rows)) if rows else ""
             seen = [*seen, digest(dumps(cursor))][-2 * REMEMBERED :]
             if content and content in seen:
-                fetched = Fetched([], warning=_("The service gave the same page again, so the read ended there."))
+                warning = _("The service gave the same page again, so the read ended there.")
+                fetched = Fetched([], warning=warning, tokens=fetched.tokens)
             elif fetched.cursor is not None and digest(dumps(fetched.cursor)) in seen:
                 fetched.cursor, fetched.warning = None, _("The service gave the same cursor again, so the read ended.")
+            if self.config.get("each"):
+                dates = {name: value for name, value in self.meta.items() if name != "date"}
+                for arrival in fetched.arrivals:
+                    arrival.meta = {**arrival.meta, **dates}
             cursor, seen = fetched.cursor, [*seen, content]
             page = Page(fetched.arrivals, {"settings": settings, "saved": dict(saved)}, warning=fetched.warning)
-            page.tokens = fetched.tokens
+            page.tokens, page.problem = fetched.tokens, fetched.problem
             if cursor is None:
                 page.ends = unit
                 yield page
                 return
             page.unit = unit
-            page.position |= {"cursor": cursor, "seen": seen, "unit": unit}
+            page.position |= {"cursor": cursor, "seen": seen, "unit": unit, "meta": self.meta}
             yield page
+
+
+class SearchSource(PagedSource):
+    """Asks each of its `queries` in turn. One that the service refuses does not hold up the others."""
+
+    def search(self, query: str, page: int) -> tuple[list[Arrival], bool]:
+        """The hits on a page, counted from 0, and whether to ask for the next."""
+        raise NotImplementedError
+
+    def fetch(self, cursor: Any, saved: Data) -> Fetched:
+        index, page = cursor or (0, 0)
+        query = self.config["queries"][index]
+        following = [index + 1, 0] if index + 1 < len(self.config["queries"]) else None
+        try:
+            arrivals, more = self.search(query, page)
+        except Invalid as refusal:
+            return Fetched([], following, problem=f"{query[:80]}: {refusal.message}")
+        return Fetched(arrivals, [index, page + 1] if more else following, part=f"{index} {page}")

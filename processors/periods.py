@@ -20,3 +20,17 @@ def bounds(day: date, period: str) -> tuple[date, date]:
         first = day.replace(day=1)
         return first, (first + timedelta(days=32)).replace(day=1) - timedelta(days=1)
     return day, day
+
+
+def describe(day: date, period: str) -> dict[str, str]:
+    """The names and dates of the period that holds `day`, and of the one before."""
+    start, end = bounds(day, period)
+    previous_start, previous_end = bounds(start - timedelta(days=1), period)
+    return {
+        "period": label(start, period),
+        "start": start.isoformat(),
+        "end": end.isoformat(),
+        "previous_period": label(previous_start, period),
+        "previous_start": previous_start.isoformat(),
+        "previous_end": previous_end.isoformat(),
+    }

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from datetime import timedelta
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
@@ -30,15 +29,7 @@ class Period(PollingSource):
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
         period, moment = self.config["period"], self.context.moment
-        start, end = periods.bounds(moment.date(), period)
-        previous_start, previous_end = periods.bounds(start - timedelta(days=1), period)
-        label = moment.isoformat() if period == "slot" else periods.label(start, period)
-        data = {
-            "period": label,
-            "start": start.isoformat(),
-            "end": end.isoformat(),
-            "previous_period": periods.label(previous_start, period),
-            "previous_start": previous_start.isoformat(),
-            "previous_end": previous_end.isoformat(),
-        }
-        yield Page([Arrival(data, label, {"period": label})], position)
+        data = periods.describe(moment.date(), period)
+        if period == "slot":
+            data["period"] = moment.isoformat()
+        yield Page([Arrival(data, data["period"], {"period": data["period"]})], position)

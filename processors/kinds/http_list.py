@@ -1,0 +1,203 @@
+import re
+from typing import Any
+from urllib.parse import unquote_plus, urljoin
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import dates, numbers, paths
+from processors.contract import Arrival
+from processors.failures import Broken, NotFound
+from processors.fields import ConnectionField, MappingField, TemplateField
+from processors.http import Reply
+from processors.paging import Fetched, ListForm, PagedSource
+from processors.paths import Data
+from processors.services.base import origin
+from processors.templates import as_text, fill, in_url, template
+
+# Some services give empty pages in mid-list; others give a fresh cursor for ever.
+MOST_EMPTY_PAGES = 10
+_LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*)')
+_RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
+
+
+class HttpListForm(ListForm):
+    field_order = [
+        *("connection", "method", "path", "body", "items", "key", "paging", "page_param", "next_path", "first_page"),
+        *("page_size", "size_param", "paging_in", "since_field", "since_start"),
+    ]
+
+    connection = ConnectionField("http")
+    method = forms.ChoiceField(label=_("Method"), initial="GET", choices=[("GET", "GET"), ("POST", "POST")])
+    path = TemplateField(label=_("Path"), required=False, help_text=_("Such as /orders?changed_from={{ meta.since }}."))
+    body = MappingField(label=_("Body"), required=False, nested=True, help_text=_("For POST; sent as JSON."))
+    items = forms.CharField(
+        label=_("Rows are in"), required=False, help_text=_("Such as data.orders. Empty if the reply is the list.")
+    )
+    paging = forms.ChoiceField(
+        label=_("Paging"),
+        initial="none",
+        choices=[
+            ("none", _("One reply holds everything")),
+            ("page", _("By page number")),
+            ("offset", _("By rows to skip")),
+            ("cursor", _("By a cursor from the reply")),
+            ("link", _("By a link to the next page")),
+        ],
+    )
+    page_param = forms.CharField(
+        label=_("Paging parameter"), required=False, help_text=_("If empty: page, offset or cursor, as the paging.")
+    )
+    next_path = forms.CharField(
+        label=_("Next page is in"),
+        required=False,
+        help_text=_("Where the reply holds the cursor or the link. For a link, empty means the Link header."),
+    )
+    first_page = forms.IntegerField(label=_("First page"), initial=1, min_value=0)
+    page_size = forms.IntegerField(label=_("Page size"), required=False, min_value=1, help_text=_("Not sent if empty."))
+    size_param = forms.CharField(label=_("Page size parameter"), initial="limit")
+    paging_in = forms.ChoiceField(
+        label=_("Paging parameters go in"), initial="query", choices=[("query", _("Query")), ("body", _("Body"))]
+    )
+    since_field = forms.CharField(
+        label=_("Remember the greatest"),
+        required=False,
+        help_text=_("A row's field, such as updated_at. After a finished read, its greatest value is meta.since."),
+    )
+    since_start = forms.CharField(label=_("Start from"), required=False, help_text=_("meta.since for the first read."))
+
+    def clean(self) -> dict[str, Any]:
+        values = self.cleaned_data
+        if values.get("paging") == "cursor" and not values.get("next_path"):
+            self.add_error("next_path", _("Say where the reply holds the cursor."))
+        if values.get("method") == "GET" and (values.get("body") or values.get("paging_in") == "body"):
+            self.add_error("method", _("Only POST has a body."))
+        return values
+
+
+class HttpList(PagedSource):
+    name = "http_list"
+    title = _("List from an HTTP API")
+    help = _("Reads a JSON list page by page. A row's key is its id, unless the key is set.")
+    form = HttpListForm
+
+    def fetch(self, cursor: Any, saved: Data) -> Fetched:
+        try:
+            reply = self._ask(cursor, {**self.meta, "since": saved.get("since", self.config["since_start"])})
+        except NotFound:
+            if cursor is None or self.config["paging"] != "page":
+                raise
+            # That is how many services say that the last page is behind us.
+            fetched = Fetched([], warning=_("Page %(page)s was not found, so the read ended.") % {"page": cursor})
+        else:
+            fetched = self._page(reply, cursor)
+        saved["empty"] = 0 if fetched.arrivals or cursor is None else saved.get("empty", 0) + 1
+        if fetched.cursor is not None and saved["empty"] >= MOST_EMPTY_PAGES:
+            fetched.cursor, fetched.warning = None, str(_("The service gives only empty pages, so the read ended."))
+        if self.config["since_field"]:
+            self._remember(fetched, saved)
+        return fetched
+
+    def _ask(self, cursor: Any, meta: Data) -> Reply:
+        config, style = self.config, self.config["paging"]
+        path = template(config["path"]).text({}, meta, in_url)
+        body = fill(config["body"], {}, meta) if config["method"] == "POST" else None
+        asked = {config["size_param"]: config["page_size"]} if config["page_size"] else {}
+        place = {"page": config["first_page"], "offset": 0}.get(style) if cursor is None else cursor
+        if place is not None and style != "link":
+            asked[config["page_param"] or style] = place
+        if config["paging_in"] == "body":
+            for name, value in asked.items():
+                body = paths.replaced(body, name, value)
+            asked = {}
+        if style == "link" and cursor:
+            path, asked = cursor, {}
+        query = {name: as_text(value) for name, value in asked.items()}
+        reply: Reply = self.context.service.call(
+            config["method"], _without(path, *query), json=body, query=query, reads=True
+        )
+        return reply
+
+    def _page(self, reply: Reply, cursor: Any) -> Fetched:
+        if reply.status == 204:
+            return Fetched([])
+        content, style, next_path = reply.json(), self.config["paging"], self.config["next_path"]
+        rows = self._rows(reply, content)
+        fetched = Fetched([_arrival(row) for row in rows])
+        if style == "page" and rows:
+            fetched.cursor = (self.config["first_page"] if cursor is None else cursor) + 1
+        elif style == "offset" and rows:
+            fetched.cursor = (cursor or 0) + len(rows)
+        elif style in ("cursor", "link"):
+            following = paths.find(content, next_path) if next_path else _next_link(reply)
+            if following and following is not paths.MISSING:
+                fetched.cursor = following if style == "cursor" else self._address(reply, following)
+                if fetched.cursor is None:
+                    fetched.problem = str(_("The link to the next page is no address on the connection's host."))
+        return fetched
+
+    def _rows(self, reply: Reply, content: Any) -> list[Any]:
+        if content is None:
+            raise Broken(_("The reply is not JSON. %(reply)s") % {"reply": self.context.service.describe(reply)})
+        rows = paths.find(content, self.config["items"]) if self.config["items"] else content
+        if rows is None or isinstance(rows, list):
+            return rows or []
+        problem = _("The reply has no list at “%(items)s”: correct the setting items. It holds: %(names)s.")
+        names = ", ".join(_outline(content)[:20])
+        raise Broken(self.context.service.redact(problem % {"items": self.config["items"], "names": names}))
+
+    def _address(self, reply: Reply, link: Any) -> str | None:
+        service = self.context.service
+        try:
+            address = urljoin(reply.url, link).partition("#")[0]
+            if origin(address) != origin(service.config["url"]):
+                return None
+        except (ValueError, TypeError):
+            return None
+        # The link may echo the token, and the position is stored in the clear.
+        return _without(address, service.config["token_name"]) if service.config["auth"] == "query" else address
+
+    def _remember(self, fetched: Fetched, saved: Data) -> None:
+        name = self.config["since_field"]
+        values = [value for row in fetched.arrivals if not paths.is_blank(value := paths.find(row.data, name))]
+        if values:
+            saved["greatest"] = max([*values, saved.get("greatest", values[0])], key=self._order)
+        elif fetched.arrivals:
+            fetched.warning = _("No row has the field “%(field)s”, so meta.since stays as it is.") % {"field": name}
+        # Rows come in any order, so an unfinished read says nothing about what is still missing.
+        if fetched.cursor is None and not fetched.problem and "greatest" in saved:
+            saved["since"] = saved["greatest"]
+
+    def _order(self, value: Any) -> tuple[int, Any]:
+        if (number := numbers.number(value)) is not None:
+            return 1, number
+        if found := dates.readings(value):
+            return 2, dates.as_moment(found[0], self.context.zone)
+        return 0, as_text(value)
+
+
+def _arrival(row: Any) -> Arrival:
+    if not isinstance(row, dict):
+        return Arrival({"value": row})
+    key = paths.child(row, "id")
+    return Arrival(row, as_text(key) if isinstance(key, str | int) else "")
+
+
+def _outline(content: Any, prefix: str = "") -> list[str]:
+    """The paths in a reply, for a person who looks for its list."""
+    if not isinstance(content, dict) or prefix.count(".") > 2:
+        return [prefix.rstrip(".") or str(_("no named fields"))]
+    return [path for name, inner in content.items() for path in _outline(inner, f"{prefix}{name}.")]
+
+
+def _next_link(reply: Reply) -> str:
+    for address, parameters in _LINK.findall(reply.headers.get("Link", "")):
+        if (relation := _RELATION.search(parameters)) and "next" in "".join(relation.groups("")).lower().split():
+            return str(address)
+    return ""
+
+
+def _without(address: str, *names: str) -> str:
+    path, _mark, query = address.partition("?")
+    kept = "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[0]) not in names)
+    return f"{path}?{kept}" if kept else path
