@@ -1,6 +1,6 @@
 """What a kind is. A kind turns data into outcomes, and never touches packets, runs or transactions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import Any, ClassVar, Literal
@@ -82,6 +82,8 @@ class Page:
     warning: str = ""
     problem: str = ""
     tokens: int = 0
+    # Called in the transaction that stores the page, with the run's id and the number of duplicates.
+    on_stored: Callable[[int, int], None] | None = None
 
 
 @dataclass

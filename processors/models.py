@@ -156,3 +156,43 @@ class Memo(models.Model):
 
     def __str__(self) -> str:
         return self.digest
+
+
+class Upload(models.Model):
+    """A file given to a `file` source. Its content is in the database, since web and workers may share no disk."""
+
+    # Not foreign keys: funnels are a layer above.
+    processor_id = models.BigIntegerField(db_index=True)
+    run_id = models.BigIntegerField(null=True)
+    name = models.TextField()
+    size = models.BigIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    confirmed_at = models.DateTimeField(null=True)
+    read_at = models.DateTimeField(null=True)
+    # The layout and the cursor, while it is half read.
+    reading = JSONText(default=dict)
+    rows = models.PositiveIntegerField(default=0)
+    duplicates = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        verbose_name = _("upload")
+        verbose_name_plural = _("uploads")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def new(self) -> int:
+        return self.rows - self.duplicates
+
+
+class UploadChunk(models.Model):
+    upload = models.ForeignKey(Upload, models.CASCADE, related_name="chunks", db_index=False)
+    number = models.PositiveIntegerField()
+    content = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["upload", "number"], name="one_chunk_a_place")]
+
+    def __str__(self) -> str:
+        return f"{self.upload_id}:{self.number}"

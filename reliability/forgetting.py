@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from funnels.models import UNFINISHED, Funnel, Packet, Progress, Record, Run, State
-from processors.models import Connection, Memo, Notice, Row
+from processors.models import Connection, Memo, Notice, Row, Upload
 from reliability import reconciliation, retention
 from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
 from reliability.search import holds
@@ -23,6 +23,7 @@ _QUOTES: list[tuple[Any, dict[str, Any]]] = [
     (Run, {"error": "…", "warning": "", "note": ""}),
     (Progress, {"fault_error": "…"}),
     (Connection, {"last_error": "…"}),
+    (Upload, {"name": "…"}),
     (Action, {"note": "…"}),
     (Incident, {"findings": []}),
     (DailyReport, {"problems": [{"key": "…", "problem": "…"}]}),

@@ -14,8 +14,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django_q.models import Task
 
-from funnels.models import DayTotal, Funnel, Packet, Record, Run
-from processors.models import Memo, Notice
+from funnels.models import DayTotal, Funnel, Packet, Processor, Record, Run
+from processors.models import Memo, Notice, Upload
 from reliability import reconciliation
 from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
 from storage import bulk
@@ -24,6 +24,7 @@ from storage.locks import Lock, locked
 CLOSED_ENTRY_BODIES = timedelta(days=7)
 BODIES = timedelta(days=30)
 HASHES = timedelta(days=400)
+UNCONFIRMED_UPLOADS = timedelta(days=1)
 BATCH = 1000
 # What was removed, and how many: one for each batch.
 Batches = Iterator[tuple[str, int]]
@@ -45,6 +46,7 @@ def batches() -> Batches:
     yield from deleting("messages", Message.objects.filter(sent_at__lt=now - BODIES))
     yield from deleting("notices", Notice.objects.filter(created_at__lt=now - BODIES))
     yield from deleting("memos", Memo.objects.filter(created_at__lt=now - HASHES))
+    yield from _old_uploads(now)
     yield from deleting("alerts", Incident.objects.filter(closed_at__lt=now - HASHES))
     yield from deleting("actions", Action.objects.filter(at__lt=now - HASHES).exclude(entry__status="open"))
     yield from deleting("tasks", Task.objects.filter(stopped__lt=now - CLOSED_ENTRY_BODIES))
@@ -79,6 +81,15 @@ def erase(records: QuerySet[Record]) -> int:
         Packet.objects.filter(record_id__in=chosen).delete()
         Record.objects.filter(pk__in=chosen).update(outcome=outcome, key="", body=None, meta=None)
     return sum(map(len, by_outcome.values()))
+
+
+def _old_uploads(now: datetime) -> Batches:
+    """One that was confirmed waits for as long as its source exists. One that was read has no content left."""
+    old = Q(confirmed_at=None, created_at__lt=now - UNCONFIRMED_UPLOADS) | Q(read_at__lt=now - BODIES)
+    orphaned = ~Q(processor_id__in=Processor.objects.present().filter(kind="file").values("pk"))
+    for upload in Upload.objects.filter(old | orphaned):
+        upload.delete()
+        yield "uploads", 1
 
 
 def _old_records(funnel: Funnel, now: datetime) -> Batches:

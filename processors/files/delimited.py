@@ -77,9 +77,7 @@ def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[
     """The lines from `offset` on, many at a time, which is much faster than singly."""
     wide = encoding.startswith(("utf-16", "utf-32"))
     errors = encodings.lossless(encoding)
-    stream.seek(offset)
-    text = io.TextIOWrapper(stream, encoding, errors, newline="")
-    try:
+    with encodings.text_from(stream, encoding, offset) as text:
         while block := text.read(_BLOCK) + text.readline(_LONGEST_ROW):
             if len(block) == _BLOCK + _LONGEST_ROW:
                 raise Unreadable(_("A line after byte %(offset)d is over 10 MB long.") % {"offset": offset})
@@ -97,13 +95,6 @@ def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[
             if tidy(block) != block:
                 lines = list(map(tidy, lines))
             yield zip(lines, ends[1:], damaged, strict=False)
-    except UnicodeError:
-        message = _("The file is cut off or is not in %(encoding)s, after byte %(offset)d.")
-        raise Unreadable(message % {"encoding": encoding, "offset": offset}) from None
-    finally:
-        # Otherwise the wrapper would close the caller's stream.
-        with suppress(ValueError):
-            text.detach()
 
 
 def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset: int) -> Iterator[Row]:

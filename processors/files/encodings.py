@@ -3,6 +3,8 @@
 import codecs
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from django.utils.translation import gettext as _
@@ -61,6 +63,20 @@ def detect(stream: IO[bytes], stated: str) -> tuple[str, int]:
 def lossless(encoding: str) -> str:
     """The error handler with which bad bytes survive decoding, so that offsets can be counted."""
     return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+@contextmanager
+def text_from(stream: IO[bytes], encoding: str, offset: int) -> Iterator[IO[str]]:
+    stream.seek(offset)
+    text = io.TextIOWrapper(stream, encoding, lossless(encoding), newline="")
+    try:
+        yield text
+    except UnicodeError:
+        raise Unreadable(_("The file is cut off or is not in %(encoding)s.") % {"encoding": encoding}) from None
+    finally:
+        # Otherwise the wrapper would close the caller's stream.
+        with suppress(ValueError):
+            text.detach()
 
 
 def ends_line(stream: IO[bytes], encoding: str) -> bool:

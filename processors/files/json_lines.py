@@ -1,15 +1,13 @@
 """JSON Lines: one object a line, read a line at a time."""
 
-import io
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO
 
 from django.utils.translation import gettext as _
 
 from processors.files import encodings, grid, objects
-from processors.files.base import MEGABYTE, Options, Unreadable
+from processors.files.base import MEGABYTE, Options
 from processors.paths import Data
 from storage.text import parse, storable
 
@@ -31,9 +29,7 @@ def read(stream: IO[bytes], layout: Data, cursor: list[int]) -> Iterator[grid.Re
 
 def _entries(stream: IO[bytes], encoding: str, number: int, offset: int) -> Iterator[objects.Entry]:
     errors = encodings.lossless(encoding)
-    stream.seek(offset)
-    text = io.TextIOWrapper(stream, encoding, errors, newline="")
-    try:
+    with encodings.text_from(stream, encoding, offset) as text:
         while line := text.readline(_LONGEST_LINE):
             number, offset, rest = number + 1, offset + len(line.encode(encoding, errors)), line
             while len(rest) == _LONGEST_LINE and rest[-1] not in "\r\n":
@@ -43,13 +39,6 @@ def _entries(stream: IO[bytes], encoding: str, number: int, offset: int) -> Iter
                 yield number, {"text": storable(line[:_KEPT])}, _("The line is over 10 MB long."), offset
             elif (line := line.replace("\0", "").strip("\ufeff\x1a \t\r\n")) and not line.startswith("```"):
                 yield number, *_fields(line, encoding), offset
-    except UnicodeError:
-        message = _("The file is cut off or is not in %(encoding)s, after byte %(offset)d.")
-        raise Unreadable(message % {"encoding": encoding, "offset": offset}) from None
-    finally:
-        # Otherwise the wrapper would close the caller's stream.
-        with suppress(ValueError):
-            text.detach()
 
 
 def _fields(line: str, encoding: str) -> tuple[Data, str]:

@@ -45,10 +45,14 @@ def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def survey(stream: IO[bytes], options: Options, name: str = "") -> Data:
-    """The layout of a seekable stream. Whatever makes the whole file `Unreadable` is raised here."""
+def check_size(stream: IO[bytes]) -> None:
     if stream.seek(0, io.SEEK_END) > LARGEST_FILE:
         raise Unreadable(_("The file is over %(limit)d MB. Split it.") % {"limit": LARGEST_FILE // MEGABYTE})
+
+
+def survey(stream: IO[bytes], options: Options, name: str = "") -> Data:
+    """The layout of a seekable stream. Whatever makes the whole file `Unreadable` is raised here."""
+    check_size(stream)
     found = _format(stream, options, name)
     return {**_module(found).survey(stream, options), "format": found}
 

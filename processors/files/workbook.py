@@ -48,7 +48,7 @@ def _open(stream: IO[bytes]) -> calamine.CalamineWorkbook:
 
 
 def _choose(book: calamine.CalamineWorkbook, wanted: str) -> tuple[str, calamine.CalamineSheet]:
-    """The sheet with that name or number, or else the only visible one with anything in it."""
+    """The sheet with that name or number, or else the only visible one with a table."""
     sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
     if wanted:
         names = [each.name for each in sheets]
@@ -61,10 +61,19 @@ def _choose(book: calamine.CalamineWorkbook, wanted: str) -> tuple[str, calamine
         filled = {name: sheet for name in visible if (sheet := book.get_sheet_by_name(name)).start}
         if not filled:
             raise Empty(_("The file is empty."))
-        if len(names := list(filled)) == 1:
-            return filled.popitem()
+        tables = {name: sheet for name, sheet in filled.items() if not _is_note(sheet)} or filled
+        if len(names := list(tables)) == 1:
+            return tables.popitem()
         message = _("Several sheets have data: set `sheet` to one of %(names)s.")
     raise Unreadable(message % {"wanted": shown(wanted), "names": ", ".join(f"“{shown(name)}”" for name in names[:20])})
+
+
+def _is_note(sheet: calamine.CalamineSheet) -> bool:
+    """A few lines of prose, as exports put on a sheet of their own."""
+    if sheet.width > 1 or sheet.height > 10:
+        return False
+    lines = [row[0] for row in sheet.to_python() if row[0] != ""]
+    return all(isinstance(line, str) and len(line.split()) > 1 and any(map(str.isalpha, line)) for line in lines)
 
 
 def _rows(sheet: calamine.CalamineSheet, padded: dict[tuple[int, int], int], after: int) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from processors.contract import Page, PollingSource
-from processors.files import folder, reader
+from processors.files import folder, reader, uploads
 from processors.files.base import MEGABYTE, Empty, Unreadable
 from processors.files.forms import ReaderForm, options
 from processors.paths import Data, fold
@@ -23,8 +23,9 @@ STALLED_SECONDS = 60
 class FileForm(ReaderForm, SourceForm):
     path = forms.CharField(
         label=_("Path"),
+        required=False,
         validators=[folder.validate_pattern],
-        help_text=_("A file or a pattern in the files folder, such as leads/*.csv."),
+        help_text=_("A file or a pattern in the files folder, such as leads/*.csv. If empty, only uploads are read."),
     )
     field_order = ["path"]
 
@@ -55,11 +56,22 @@ class _StillWritten(Exception):
 class File(PollingSource):
     name = "file"
     title = _("File")
-    help = _("Reads CSV, TSV, XLSX, XLS, ODS, JSON and JSON Lines files. A file is read again when it changes.")
+    help = _("Reads CSV, TSV, XLSX, XLS, ODS, JSON and JSON Lines files that are uploaded or put in the files folder.")
     form = FileForm
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
-        paths = folder.matches(self.config["path"])
+        waiting = uploads.waiting(self.context.processor_id) if self.context.processor_id else []
+        if waiting and position.get("reading"):
+            # A half-read file comes first. Its round stays open, so that none is taken twice in one pass.
+            for page in self._folder(position, size):
+                position = page.position = {**page.position, "in_round": True}
+                yield page
+        for upload in waiting:
+            yield from uploads.pages(upload, options(self.config), position, size)
+        yield from self._folder(position, size)
+
+    def _folder(self, position: Data, size: int) -> Iterator[Page]:
+        paths = folder.matches(self.config["path"]) if self.config["path"] else {}
         stamps = {name: folder.stamp(path) for name, path in paths.items()}
         progress = Progress(**position)
         if not progress.in_round and self.config["repeats"] == "always":

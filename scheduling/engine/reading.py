@@ -93,6 +93,8 @@ def _store(job: Job, kind: PollingSource, page: Page) -> bool:
         elif landing.state == State.PARKED and admitted.parcels:
             run.parked += len(admitted.parcels)
             job.note_progress(pace_at=job.progress.pace_at or timezone.now())
+        if page.on_stored:
+            page.on_stored(run.pk, admitted.duplicates)
         job.progress.position, job.progress.reading = page.position, page.unit
         job.progress.save(update_fields=["position", "reading"])
         job.save_counters()

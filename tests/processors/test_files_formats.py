@@ -50,6 +50,7 @@ def ods(table):
 SAVED = {
     "xlsx": xlsx(TABLE),
     "untidy xlsx": xlsx([], [["Leads"], [], *TABLE[:2], [], TABLE[0], TABLE[2]], at=(2, 1)),
+    "xlsx with a note": xlsx([["Exported on 2027-03-16"]], TABLE),
     "ods": ods(TABLE),
     "json": json.dumps(ROWS, indent=2),
     "wrapped json": json.dumps({"total": 2, "errors": [], "data": {"leads": ROWS}}).encode("utf-16"),

@@ -1,0 +1,78 @@
+"""What a file would give, for a person to look at before a source reads it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from django.utils.translation import gettext as _
+
+from processors.files import reader
+from processors.files.base import Options, Unreadable
+from processors.files.delimited import DELIMITERS
+from processors.files.forms import ReaderForm
+from processors.paths import Data
+from storage.text import dumps
+
+ROWS, COLUMNS = 10, 40
+
+
+@dataclass
+class Preview:
+    name: str
+    # Why none of it can be read.
+    error: str = ""
+    # A label and a value for each thing that was worked out.
+    detected: list[tuple[Any, Any]] = field(default_factory=list)
+    count: int = 0
+    first: list[Data] = field(default_factory=list)
+    bad: int = 0
+    first_problems: list[str] = field(default_factory=list)
+
+    @property
+    def setting(self) -> str:
+        """The setting that the error names."""
+        return next((name for name in re.findall(r"`(\w+)`", self.error) if name in ReaderForm.base_fields), "")
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for data in self.first for name in data))[:COLUMNS]
+
+    @property
+    def table(self) -> list[list[str]]:
+        values = ([data.get(name, "") for name in self.columns] for data in self.first)
+        return [[value if isinstance(value, str) else dumps(value) for value in row] for row in values]
+
+
+def preview(name: str, opener: Callable[[], IO[bytes]], options: Options) -> Preview:
+    try:
+        with opener() as stream:
+            layout = reader.survey(stream, options, name)
+            found = Preview(name, detected=_detected(layout))
+            for arrival, _cursor in reader.read(stream, name, layout):
+                found.count += 1
+                found.bad += bool(arrival.problem)
+                if arrival.problem and found.bad <= ROWS:
+                    found.first_problems.append(arrival.problem.removeprefix(f"{name}: "))
+                elif not arrival.problem and len(found.first) < ROWS:
+                    found.first.append(arrival.data)
+    except (Unreadable, OSError) as error:
+        return Preview(name, error=getattr(error, "strerror", None) or str(error))
+    return found
+
+
+def _detected(layout: Data) -> list[tuple[Any, Any]]:
+    fields: Any = ReaderForm.base_fields
+    delimiters = {DELIMITERS.get(name): label for name, label in fields["delimiter"].choices if name}
+    ways = {kind: way for _column, kind, way in layout["rewrite"] if way}
+    values = {
+        "sheet": layout.get("sheet"),
+        "items": ".".join(layout.get("place", ())),
+        "encoding": layout.get("encoding"),
+        "delimiter": delimiters.get(layout.get("delimiter"), layout.get("delimiter")),
+        "header_row": layout["start"][0],
+        "decimal": "number" in ways and dict(fields["decimal"].choices)[ways["number"]],
+        "date_order": "date" in ways and dict(fields["date_order"].choices)[ways["date"]],
+    }
+    found = [(fields[name].label, value) for name, value in values.items() if value]
+    return [(_("Format"), reader.FORMATS[layout["format"]]), *found]

@@ -1,0 +1,15 @@
+from playwright.sync_api import expect
+
+from config.admin.editor import page_of
+from tests.driver import SAVE, UPLOAD
+
+
+def test_a_file_is_chosen_previewed_and_confirmed(page, sluice):
+    content = "Leads\n\nid;Имя;amount;day\n1;Анна;1 250,50;15.03.2027\n2;Пётр;3,5;04.03.2027\n3;a;1;;extra\n"
+    page.goto(page_of(sluice.load(UPLOAD, SAVE, execution="sync")))
+    page.get_by_role("link", name="Upload or preview").click()
+    page.get_by_label("File").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": content.encode()})
+    page.get_by_role("button", name="Upload and preview").click()
+    expect(page.get_by_role("cell", name="1250.50")).to_be_visible()
+    page.get_by_role("button", name="Confirm and start").click()
+    expect(page.get_by_text("New: 3. Duplicates: 0.")).to_be_visible()
