@@ -1,18 +1,13 @@
-import html
-import re
 from typing import Any
 
 from django import forms
-from django.utils.html import strip_tags
 from django.utils.translation import gettext_lazy as _
 
-from processors import mail
+from processors import letters, mail
 from processors.contract import Item, Receipt, Send
 from processors.fields import ConnectionField, TemplateField
 from processors.sends import SendForm
 from processors.templates import in_header, in_html
-
-_LINE_END = re.compile(r"<br\s*/?>|</(p|div|tr|li|h\d)>", re.IGNORECASE)
 
 
 class EmailForm(SendForm):
@@ -49,7 +44,7 @@ class Email(Send):
         return {
             "to": mail.recipients(item, self.config["to"]),
             "subject": in_header(item.text(self.config["subject"])),
-            "text": item.text(self.config["body"]) or html.unescape(strip_tags(_LINE_END.sub("\n", markup))),
+            "text": item.text(self.config["body"]) or letters.plain(markup),
             "html": markup,
         }
 

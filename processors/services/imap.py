@@ -1,0 +1,158 @@
+import base64
+import imaplib
+import re
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from processors import http, network
+from processors.failures import Broken, CredentialsRefused, Unavailable
+from processors.fields import SecretField
+from processors.files.base import MEGABYTE
+from processors.forms import SettingsForm
+from processors.services.base import Service
+
+LARGEST_MAIL = 50 * MEGABYTE
+# For one command, however slowly its answer drips. It has to fit the largest mail.
+COMMAND_SECONDS = 120.0
+_PASSING = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]")
+
+
+class ImapForm(SettingsForm):
+    host = forms.CharField(label=_("Host"))
+    port = forms.IntegerField(label=_("Port"), initial=993, min_value=1, max_value=65535)
+    security = forms.ChoiceField(
+        label=_("Encryption"), initial="tls", choices=[("tls", "TLS"), ("starttls", "STARTTLS"), ("none", _("None"))]
+    )
+    username = forms.CharField(label=_("User name"))
+    password = SecretField(label=_("Password"), help_text=_("Most providers want an app password here."))
+
+
+class _Client(imaplib.IMAP4):
+    def __init__(self, host: str, port: int, *, encrypted: bool) -> None:
+        self.encrypted = encrypted
+        super().__init__(host, port, http.DEADLINE_SECONDS)
+
+    def _create_socket(self, timeout: float) -> socket.socket:
+        opened = network.connect(self.host, self.port, timeout)
+        return ssl.create_default_context().wrap_socket(opened, server_hostname=self.host) if self.encrypted else opened
+
+    def _command_complete(self, name: str, tag: bytes) -> Any:
+        timer = threading.Timer(COMMAND_SECONDS, self._cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            return super()._command_complete(name, tag)  # type: ignore[misc]
+        finally:
+            timer.cancel()
+
+    def _cut(self) -> None:
+        with suppress(OSError):
+            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
+
+
+class Folder:
+    """An open folder. It is opened read-only and fetched with PEEK, so no mail becomes seen."""
+
+    def __init__(self, client: imaplib.IMAP4, name: str) -> None:
+        self.client = client
+        status, said = client.select(_quoted(_utf7(name)), readonly=True)
+        if status != "OK":
+            if _PASSING.search(reply := _text(said[-1])):
+                raise client.error(reply)
+            raise Broken(gettext("The folder “%(name)s” cannot be opened: %(reply)s") % {"name": name, "reply": reply})
+        self.validity = _text(client.response("UIDVALIDITY")[1][-1])
+
+    def uids_after(self, last: int, since: date | None) -> list[int]:
+        # Not strftime, whose month names follow the locale.
+        dated = ["SINCE", f"{since.day}-{since.ctime().split()[1]}-{since.year}"] if since else []
+        found = " ".join(map(_text, self._ask("SEARCH", "UID", f"{last + 1}:*", *dated)))
+        # `N:*` includes the last mail even when its UID is below N.
+        return sorted(uid for uid in map(int, re.findall(r"\d+", found)) if uid > last)
+
+    def fetch(self, uid: int, section: str = "") -> bytes | None:
+        """A mail or its `HEADER`, cut one byte past LARGEST_MAIL. None if it has been deleted meanwhile."""
+        parts = self._ask("FETCH", str(uid), f"(BODY.PEEK[{section}]<0.{LARGEST_MAIL + 1}>)")
+        content = next((part[1] for part in parts if isinstance(part, tuple)), None)
+        if content is None and uid in self.uids_after(uid - 1, None):
+            raise Unavailable(gettext("The mail server lists mail %(uid)d, but did not give it.") % {"uid": uid})
+        return content
+
+    def _ask(self, *command: str) -> list[Any]:
+        status, parts = self.client.uid(*command)
+        if status != "OK":
+            raise self.client.error(_text(parts[-1]))
+        return list(parts)
+
+
+class Imap(Service):
+    name = "imap"
+    title = _("Mailbox (IMAP)")
+    help = _("A mail account to read. Nothing in it is changed.")
+    form = ImapForm
+    address_fields = ("host", "port", "security")
+
+    @contextmanager
+    def folder(self, name: str) -> Iterator[Folder]:
+        """Whatever goes wrong with the server inside is raised as a Failure."""
+        config, client = self.config, None
+        self.before_call()
+        try:
+            client = _Client(config["host"], config["port"], encrypted=config["security"] == "tls")
+            if config["security"] == "starttls":
+                client.starttls(ssl.create_default_context())
+            self._sign_in(client)
+            yield Folder(client, name)
+            with suppress(OSError, imaplib.IMAP4.error):
+                client.logout()
+        except ssl.SSLCertVerificationError as error:
+            message = gettext("The mail server's certificate is not trusted: %(cause)s")
+            raise Broken(message % {"cause": error.verify_message}) from None
+        except (OSError, UnicodeError, imaplib.IMAP4.error) as error:
+            message = gettext("The mail server did not answer: %(cause)s")
+            raise Unavailable(message % {"cause": self.redact(str(error))}) from None
+        finally:
+            if client:
+                with suppress(OSError):
+                    client.shutdown()
+
+    def _sign_in(self, client: imaplib.IMAP4) -> None:
+        user, password = self.config["username"], self.config["password"]
+        try:
+            if re.fullmatch("[ -~]*", user + password):
+                client.login(_quoted(user), password)
+            else:
+                client.authenticate("PLAIN", lambda _challenge: f"\0{user}\0{password}".encode())
+        except imaplib.IMAP4.error as error:
+            if isinstance(error, imaplib.IMAP4.abort) or _PASSING.search(said := _text(error.args[0])):
+                raise
+            raise CredentialsRefused(f"IMAP: {self.redact(said)}") from None
+
+    def test(self) -> str:
+        with self.folder("INBOX"):
+            return gettext("The mail server let us in.")
+
+
+def _text(said: bytes | str | None) -> str:
+    return said.decode(errors="replace") if isinstance(said, bytes) else said or ""
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _utf7(name: str) -> str:
+    """A folder's name in IMAP's own variant of UTF-7."""
+
+    def encoded(run: re.Match[str]) -> str:
+        return "&" + base64.b64encode(run[0].encode("utf-16-be"), b"+,").decode().rstrip("=") + "-"
+
+    return re.sub("[^ -~]+", encoded, name.replace("&", "&-"))

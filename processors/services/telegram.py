@@ -1,0 +1,52 @@
+from typing import Any
+from urllib.parse import quote
+
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from processors import http, paths
+from processors.failures import Broken, CredentialsRefused, Failure, Invalid, RateLimited, Unavailable
+from processors.fields import SecretField
+from processors.forms import SettingsForm
+from processors.services.base import AddressField, WebService
+
+
+class TelegramForm(SettingsForm):
+    token = SecretField(label=_("Token"), help_text=_("The bot's token, from @BotFather."))
+    url = AddressField(initial="https://api.telegram.org")
+
+
+class Telegram(WebService):
+    name = "telegram"
+    title = _("Telegram bot")
+    help = _("A bot that writes to people, groups and channels.")
+    form = TelegramForm
+
+    def ask(self, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        token = quote(self.config["token"], safe=":")
+        # The half after the colon is the secret, however a proxy's error page spells the colon.
+        if (secret := token.partition(":")[2]) not in self.secrets:
+            self.secrets.append(secret)
+        reply = self.call("POST", f"bot{token}/{method}", json=arguments)
+        if not isinstance(result := paths.find(reply.json(), "result"), dict):
+            message = gettext("That is not a reply from Telegram. %(reply)s") % {"reply": self.describe(reply)}
+            raise Unavailable(message, uncertain=True)
+        return result
+
+    def failure(self, reply: http.Reply) -> Failure | None:
+        body, message = reply.json(), self.describe(reply)
+        if reply.status == 429:
+            seconds = paths.find(body, "parameters.retry_after")
+            return RateLimited(message, retry_after=seconds if isinstance(seconds, int) else reply.retry_after)
+        if reply.status == 403:
+            # From Telegram it concerns one chat; from something in between, all of them.
+            return Invalid(message) if paths.find(body, "ok") is False else Broken(message)
+        if reply.status == 404:
+            # The token is part of the path, so a malformed one is "not found".
+            return CredentialsRefused(message)
+        if isinstance(chat := paths.find(body, "parameters.migrate_to_chat_id"), int):
+            return Invalid(gettext("The group has a new id: %(chat)d. %(reply)s") % {"chat": chat, "reply": message})
+        return super().failure(reply)
+
+    def test(self) -> str:
+        return gettext("Telegram knows the bot as @%(name)s.") % {"name": self.ask("getMe", {}).get("username")}
