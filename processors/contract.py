@@ -186,6 +186,15 @@ class Send(Effect):
     # Items with the same once key go out together in one call, as the rows of a report do.
     gathers = False
 
+    @property
+    def key_prefix(self) -> str:
+        """Sets the idempotency keys of test sends apart from the real ones."""
+        return ""
+
+    def share(self, payload: Any) -> Any:
+        """With `gathers`: the part of `payload` that is the record's own, such as its row."""
+        return payload
+
     def recipient(self, item: Item) -> str:
         """The default once key."""
         return item.key

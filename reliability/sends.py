@@ -15,19 +15,19 @@ from reliability import ledger
 from reliability.calls import Calls, Part, Results, as_result
 from reliability.ledger import KeyState
 from reliability.models import IdempotencyKey
-from storage.text import digest, storable
+from storage.text import digest, dumps, storable
 
 
 def key_of(kind: Send, item: Item) -> str:
     """`lead-7 #2` for a revision of a record; `ann@example.com @2027-W09` with `once_per`."""
     period = kind.config.get("once_per")
     if not period:
-        return f"{item.key} #{item.meta['revision']}"
+        return f"{kind.key_prefix}{item.key} #{item.meta['revision']}"
     who = item.text(kind.config["once_key"]) if kind.config.get("once_key") else kind.recipient(item)
     if not who.strip():
         raise Invalid(_("The once key is empty."))
     when = period if period == "ever" else periods.label(date.fromisoformat(item.meta["date"]), period)
-    return f"{who.strip()} @{when}"
+    return f"{kind.key_prefix}{who.strip()} @{when}"
 
 
 class BlindDelivery(ledger.Delivery):
@@ -35,16 +35,35 @@ class BlindDelivery(ledger.Delivery):
         super().__init__(kind, calls)
         self.kind = kind
         self.resends = kind.config.get("if_unknown") == "resend"
+        self._shares: dict[str, tuple[object, set[str]]] = {}
 
     def key_of(self, parcel: Parcel) -> str:
         return key_of(self.kind, parcel.item)
 
     def without_call(self, parcel: Parcel, line: IdempotencyKey) -> Result:
+        if self.kind.gathers and line.state != KeyState.OPEN and self._share(parcel) not in self._gathered(line):
+            return self._late(parcel)
         if line.state == KeyState.DONE:
             return self.sent(parcel, line, repeat=True)
         if line.state == KeyState.OPEN or self.resends:
             return None
         failure = Unknown(_("An earlier try was cut off, and may have arrived."))
+        failure.called = False
+        return failure
+
+    def _share(self, parcel: Parcel) -> str:
+        return digest(parcel.item.key, dumps(self.kind.share(self.payloads[parcel.id])))[:16]
+
+    def _gathered(self, line: IdempotencyKey) -> set[str]:
+        """The shares that went out under a gathering key. They are kept in the line's `reply`."""
+        if line.digest not in self._shares or self._shares[line.digest][0] is not line.reply:
+            self._shares[line.digest] = line.reply, set(line.reply or ())
+        return self._shares[line.digest][1]
+
+    def _late(self, parcel: Parcel) -> Failure:
+        self.lease.run.warning = _("Some records came after their report, and were not in it. They are in the queue.")
+        message = _("It was not in the report “%(key)s”, which had gone. To send more, release that key and reprocess.")
+        failure = Invalid(message % {"key": self.keys[parcel.id]})
         failure.called = False
         return failure
 
@@ -69,6 +88,8 @@ class BlindDelivery(ledger.Delivery):
             before = {parcel.id: lines[parcel.id].state for parcel in members}
             for parcel in members:
                 self.mark_begun(parcel, lines[parcel.id])
+            if self.kind.gathers:
+                lines[members[0].id].reply = [self._share(parcel) for parcel in members]
             ledger.save(lines[parcel.id] for parcel in members)
             call_key = self._call_key(members, lines)
             bundle = call_key if self.kind.part_size > 1 else ""
@@ -106,7 +127,8 @@ class BlindDelivery(ledger.Delivery):
         self, parcel: Parcel, line: IdempotencyKey, answer: Receipt | Failure | Wait | None, before: str
     ) -> Result:
         if isinstance(answer, Receipt):
-            line.state, line.remote_id, line.reply = KeyState.DONE, storable(answer.remote_id), answer.reply
+            line.state, line.remote_id = KeyState.DONE, storable(answer.remote_id)
+            line.reply = line.reply if self.kind.gathers else answer.reply
             return self.sent(parcel, line)
         if not (isinstance(answer, Failure) and answer.uncertain):
             line.state = KeyState.OPEN if before == KeyState.OPEN else KeyState.UNKNOWN

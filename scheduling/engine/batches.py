@@ -3,7 +3,7 @@
 from django.db.models import F
 
 from funnels import packets, parcels
-from funnels.models import State
+from funnels.models import Reason, State
 from funnels.parcels import Parcel
 from processors.contract import Effect, Send, Step
 from processors.failures import FailureClass
@@ -30,6 +30,11 @@ def take(job: Job) -> list[Parcel]:
     if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:
         # A bulk part goes again with the members that it had.
         batch += parcels.load(ready.filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
+        ids = [parcel.id for parcel in batch]
+    if isinstance(job.kind, Send) and job.kind.gathers and not job.taken:
+        # Or a newcomer would go as the whole report while the other rows wait for their retry.
+        retrying = packets.at([job.processor], State.PARKED).filter(reason=Reason.RETRY)
+        batch = sorted(batch + parcels.load(retrying), key=lambda parcel: parcel.id)
         ids = [parcel.id for parcel in batch]
     packets.by_id(ids).update(state=State.RUNNING, run_id=job.run.pk)
     return batch
