@@ -1,11 +1,13 @@
 """What the kinds that send mail share: recipients, and a send that knows whether it may have happened."""
 
+import html
 import re
 import smtplib
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from django import forms
 from django.conf import settings
 from django.core import mail
 from django.core.exceptions import ValidationError
@@ -13,9 +15,12 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 from django.core.validators import validate_email
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
-from processors.contract import Item, Receipt
+from processors.contract import Item, Outcome, Receipt, Send
 from processors.failures import Broken, Invalid, Unavailable
+from processors.fields import ConnectionField, TemplateField
+from processors.sends import SendForm
 from processors.services import smtp
 from processors.templates import in_header
 from storage.text import storable
@@ -24,6 +29,47 @@ from storage.text import storable
 Attachment = tuple[str, bytes, str]
 _ENTRY = re.compile(r'(?:"[^"]*"|[^,;])+')
 _NAMED = re.compile(r"[^<>\n]*<([^<>]+)>")
+
+
+class MailForm(SendForm):
+    to = TemplateField(
+        label=gettext_lazy("To"), help_text=gettext_lazy("One address, or several with commas between them.")
+    )
+    subject = TemplateField(label=gettext_lazy("Subject"))
+    connection = ConnectionField("smtp", required=False, help_text=gettext_lazy("The server in EMAIL_URL if empty."))
+    test_to = forms.EmailField(
+        label=gettext_lazy("Test address"),
+        required=False,
+        help_text=gettext_lazy(
+            "While set, every mail goes here instead, marked as a test. No real once key is used up."
+        ),
+    )
+
+
+class MailSend(Send):
+    """Its form extends MailForm."""
+
+    @property
+    def key_prefix(self) -> str:
+        return f"[test {self.config['test_to']}] " if self.config["test_to"] else ""
+
+    def recipient(self, item: Item) -> str:
+        return once_key(recipients(item, self.config["to"]))
+
+    def post(self, letter: dict[str, Any], key: str, files: Sequence[Attachment] = ()) -> Receipt:
+        if tester := self.config["test_to"]:
+            notice = _("This is a test. The real mail would go to %(to)s.") % {"to": ", ".join(letter["to"])}
+            letter = {
+                "to": [tester],
+                "subject": _("[Test] %(subject)s") % {"subject": letter["subject"]},
+                "text": f"{notice}\n\n{letter['text']}",
+                "html": letter["html"] and f"<p>{html.escape(notice)}</p>\n{letter['html']}",
+            }
+        return send(self.context.service, letter, key, files)
+
+    def after(self, item: Item, receipt: Receipt) -> Outcome:
+        tester = self.config["test_to"]
+        return Outcome(note=_("Sent as a test, to %(to)s only.") % {"to": tester} if tester else "")
 
 
 def recipients(item: Item, source: str) -> list[str]:

@@ -19,7 +19,7 @@ CONTENT_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 Lines = Iterable[Sequence[Any]]
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1_048_576, 16_384, 32_767
+_MOST_ROWS, _MOST_COLUMNS, LONGEST_CELL = 1_048_576, 16_384, 32_767
 # A spreadsheet shows a longer number as 1.23E+11, and keeps only 15 of its digits.
 _MOST_DIGITS = 11
 _NUMBER = re.compile(r"[+-]\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
@@ -79,7 +79,7 @@ def _write_xlsx(stream: IO[bytes], lines: Lines) -> None:
 
 def _write_cell(sheet: Any, row: int, column: int, value: Any, style: Any) -> None:
     text = _text(value)
-    if len(text) > _LONGEST_CELL:
+    if len(text) > LONGEST_CELL:
         message = _("Row %(row)d, column %(column)d is longer than an XLSX cell can hold. Use CSV.")
         raise Invalid(message % {"row": row + 1, "column": column + 1})
     if type(value) in (int, float, Decimal) and 0 < sum(map(str.isdigit, text)) <= _MOST_DIGITS:

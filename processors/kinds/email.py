@@ -4,17 +4,14 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from processors import letters, mail
-from processors.contract import Item, Receipt, Send
-from processors.fields import ConnectionField, TemplateField
-from processors.sends import SendForm
+from processors.contract import Item, Receipt
+from processors.fields import TemplateField
 from processors.templates import in_header, in_html
 
 
-class EmailForm(SendForm):
+class EmailForm(mail.MailForm):
     field_order = ["to", "subject", "body", "html", "connection"]
 
-    to = TemplateField(label=_("To"), help_text=_("One address, or several with commas between them."))
-    subject = TemplateField(label=_("Subject"))
     body = TemplateField(label=_("Text"), required=False, widget=forms.Textarea(attrs={"rows": 6}))
     html = TemplateField(
         label=_("HTML"),
@@ -22,7 +19,6 @@ class EmailForm(SendForm):
         widget=forms.Textarea(attrs={"rows": 4}),
         help_text=_("Values are escaped. With no text, the plain part is made from this."),
     )
-    connection = ConnectionField("smtp", required=False, help_text=_("The server in EMAIL_URL if empty."))
 
     def clean(self) -> dict[str, Any]:
         if not self.errors and not (self.cleaned_data["body"] or self.cleaned_data["html"]):
@@ -30,14 +26,11 @@ class EmailForm(SendForm):
         return self.cleaned_data
 
 
-class Email(Send):
+class Email(mail.MailSend):
     name = "email"
     title = _("E-mail")
     help = _("Sends a mail for each record, once.")
     form = EmailForm
-
-    def recipient(self, item: Item) -> str:
-        return mail.once_key(mail.recipients(item, self.config["to"]))
 
     def prepare(self, item: Item) -> dict[str, Any]:
         markup = item.text(self.config["html"], in_html)
@@ -49,4 +42,4 @@ class Email(Send):
         }
 
     def send(self, payload: dict[str, Any], key: str) -> Receipt:
-        return mail.send(self.context.service, payload, key)
+        return self.post(payload, key)

@@ -1,0 +1,78 @@
+"""Putting a file into the files folder: whole, over no other file, and once for a key.
+
+The content goes into a hidden draft, a receipt is noted, and the draft is renamed. So a receipt
+with no draft proves that the file appeared, even if someone has since taken it away.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import IO
+
+from django.conf import settings
+
+from processors.files import folder
+
+RECEIPT_SECONDS = 365 * 24 * 3600
+
+
+def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
+    """Returns the name that the file got: `name`, with a number if that was taken."""
+    wanted, receipts = folder.root() / name, settings.SLUICE_HOME / "export-receipts"
+    draft, receipt = wanted.with_name(f".{key}.part"), receipts / key
+    receipts.mkdir(exist_ok=True)
+    with _alone(receipts):
+        if receipt.exists() and not draft.exists():
+            return str(receipt.read_text("utf-8"))
+        receipt.unlink(missing_ok=True)
+        _prune(receipts)
+        wanted.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        try:
+            _store(draft, write)
+        except Exception:
+            draft.unlink(missing_ok=True)
+            raise
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in count(2))
+        path = next(path for path in chain([wanted], numbered) if not os.path.lexists(path))
+        name = path.relative_to(folder.root()).as_posix()
+        _store(receipt, lambda stream: stream.write(name.encode()))
+        draft.rename(path)
+        _sync(path.parent)
+    return name
+
+
+@contextmanager
+def _alone(receipts: Path) -> Iterator[None]:
+    """Two workers must not both find the same name free."""
+    with (receipts / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _store(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    with path.open("xb") as stream:
+        write(stream)
+        stream.flush()
+        os.fsync(stream.fileno())
+    _sync(path.parent)
+
+
+def _sync(directory: Path) -> None:
+    # Some network file systems cannot do this.
+    with suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _prune(receipts: Path) -> None:
+    for receipt in receipts.glob("[!.]*"):
+        if time.time() - receipt.stat().st_mtime > RECEIPT_SECONDS:
+            receipt.unlink()
