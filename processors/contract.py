@@ -229,6 +229,10 @@ class Upsert(Effect):
         address = [service.connection.pk, *(service.config[name] for name in service.address_fields)]
         return digest(self.name, *address, *(self.config[name] for name in self.target_fields))
 
+    def key(self, item: Item) -> str:
+        """Items with the same key are one thing at the receiver."""
+        return item.key
+
     def find(self, item: Item) -> str:
         """The receiver's id for the item's key, or nothing."""
         raise NotImplementedError
@@ -244,11 +248,14 @@ class Upsert(Effect):
         """The receiver's copy in the shape of `prepare`'s payload, or None if it is gone. For read-back."""
         raise NotImplementedError
 
-    def find_many(self, items: Sequence[Item]) -> Sequence[str | Failure]:
+    # One of these that makes several calls returns what stopped it in place of each answer that is left.
+    # To raise it would lose the answers that it already has.
+
+    def find_many(self, items: Sequence[Item]) -> Sequence[str | Exception]:
         return [self.find(item) for item in items]
 
-    def create_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Failure]:
+    def create_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Exception]:
         return [self.create(write) for write in writes]
 
-    def update_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Failure]:
+    def update_many(self, writes: Sequence[Write]) -> Sequence[Receipt | Exception]:
         return [self.update(write) for write in writes]

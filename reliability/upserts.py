@@ -41,7 +41,7 @@ class UpsertDelivery(ledger.Delivery):
         return results
 
     def key_of(self, parcel: Parcel) -> str:
-        return parcel.item.key
+        return self.kind.key(parcel.item)
 
     def without_call(self, parcel: Parcel, line: IdempotencyKey) -> Result:
         if line.rank > parcel.item.rank and line.state in (KeyState.BEGUN, KeyState.UNKNOWN):
@@ -133,7 +133,10 @@ class UpsertDelivery(ledger.Delivery):
         if not parcels:
             return []
         try:
-            return list(zip(parcels, method([argument(parcel) for parcel in parcels]), strict=True))
+            return [
+                (parcel, as_result(answer, self.processor) if isinstance(answer, Exception) else answer)
+                for parcel, answer in zip(parcels, method([argument(parcel) for parcel in parcels]), strict=True)
+            ]
         except Exception as error:
             result = as_result(error, self.processor)
             return [(parcel, result) for parcel in parcels]
