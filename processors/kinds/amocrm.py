@@ -1,0 +1,170 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, crm, paths
+from processors.contract import Item, Receipt, Write
+from processors.failures import Failure, Invalid, NotFound
+from processors.fields import ConnectionField, MappingField
+from processors.paths import Data
+from processors.services.amocrm import PAGE, custom_entries, custom_values
+
+MOST_SEARCH_PAGES = 20
+# The search needs three characters, and looks in every field: a bare "7" would match half the account.
+KEY_PREFIX = "sluice-"
+
+
+class AmoCrmForm(crm.CrmForm):
+    connection = ConnectionField("amocrm")
+    entity = forms.ChoiceField(
+        label=_("What to write"),
+        choices=crm.ENTITIES,
+        help_text=_("amoCRM has no separate leads: what its API and Kommo call a lead is a deal."),
+    )
+    key_field = forms.IntegerField(
+        label=_("Key field"),
+        required=False,
+        min_value=1,
+        help_text=_("The id of a custom text field for the key. A contact keyed by phone or e-mail needs none."),
+    )
+    fields = MappingField(  # type: ignore[assignment]
+        label=_("Other fields"),
+        required=False,
+        help_text=_("Such as pipeline_id and status_id. Name a custom field by its id, or by a code like UTM_SOURCE."),
+    )
+
+    def clean(self) -> dict[str, Any]:
+        values = super().clean()
+        by_channel = values.get("key") and values["key"] in (values.get("phone"), values.get("email"))
+        if not (values.get("key_field") or by_channel or "key_field" in self.errors):
+            self.add_error("key_field", _("It is needed, unless `key` is the same as `phone` or `email`."))
+        return values
+
+
+class AmoCrmUpsert(crm.CrmUpsert):
+    name = "amocrm"
+    title = _("amoCRM or Kommo")
+    help = _("Creates or updates a deal or contact in amoCRM, one for each key. Amounts are rounded to whole numbers.")
+    form = AmoCrmForm
+    part_size = 50
+    names = {"title": "name", "amount": "price", "responsible": "responsible_user_id"}
+
+    @property
+    def path(self) -> str:
+        return "leads" if self.config["entity"] == "deal" else "contacts"
+
+    def prepare(self, item: Item) -> Data:
+        payload = super().prepare(item)
+        if "price" in payload:
+            payload["price"] = round(crm.amount(payload["price"]))
+        return {name: crm.whole(name, value) if name.endswith("_id") else value for name, value in payload.items()}
+
+    def find_many(self, items: Sequence[Item]) -> list[Any]:
+        return bulk.in_turn(self.find, items)
+
+    def find(self, item: Item) -> str:
+        key, channel = self.key(item), self.channel(item)
+        if not (channel or self.config["key_field"]):
+            raise Invalid(_("The key is not a phone number or an e-mail address."))
+        # People write a country's code in several ways, so a phone is sought without it.
+        text = {"phone": key[1:][-10:], "email": key, "": KEY_PREFIX + key}[channel]
+        for page in range(1, MOST_SEARCH_PAGES + 1):
+            query = {"query": text, "limit": PAGE, "page": page, "order[id]": "asc"}
+            rows, more = self.context.service.rows("GET", self.path, query=query)
+            for row in rows:
+                # The search matches parts of any field.
+                held = custom_values(row, channel.upper() or str(self.config["key_field"]))
+                if crm.among(channel, key, held) if channel else text in held:
+                    return str(row["id"])
+            if not more:
+                return ""
+        raise Invalid(_("Too many records in amoCRM contain this key to tell whether one has it. Use a longer key."))
+
+    def create_many(self, writes: Sequence[Write]) -> list[Any]:
+        bodies = []
+        for write in writes:
+            mark = {str(field): KEY_PREFIX + self.key(write.item)} if (field := self.config["key_field"]) else {}
+            bodies.append(body := _body(write.payload | mark, {}))
+            if "contact_id" in write.payload:
+                body["_embedded"] = {"contacts": [{"id": write.payload["contact_id"]}]}
+        return bulk.splitting(lambda part: self._write("POST", part), bodies)
+
+    def update_many(self, writes: Sequence[Write]) -> list[Any]:
+        # Read first: an update replaces all of a contact's phones, and cannot link a contact.
+        held = self._read([write.remote_id for write in writes])
+        bodies = [
+            {**_body(write.payload, held[write.remote_id]), "id": int(write.remote_id)}
+            if write.remote_id in held
+            else NotFound(_("amoCRM no longer has this record."))
+            for write in writes
+        ]
+        answers = bulk.then(bodies, lambda good: bulk.splitting(lambda part: self._write("PATCH", part), good))
+        unlinked = [
+            place
+            for place, write in enumerate(writes)
+            if isinstance(answers[place], Receipt)
+            and "contact_id" in write.payload
+            and write.payload["contact_id"] not in _contacts(held[write.remote_id])
+        ]
+        for place, answer in zip(unlinked, bulk.in_turn(self._link, [writes[p] for p in unlinked]), strict=True):
+            if isinstance(answer, Failure):
+                # The deal itself was written.
+                answer.faint_doubt = True
+            answers[place] = answer
+        return answers
+
+    def fetch(self, item: Item, remote_id: str) -> Data | None:
+        if not (row := self._read([remote_id]).get(remote_id)):
+            return None
+        held = dict(row)
+        for name, value in self.prepare(item).items():
+            if name in crm.CHANNELS:
+                held[name] = crm.as_sent(name, value, custom_values(row, name.upper()))
+            elif name == "contact_id":
+                held[name] = crm.as_sent(name, value, _contacts(row))
+            elif _is_custom(name):
+                held[name] = next(iter(custom_values(row, name)), None)
+        return held
+
+    def _read(self, ids: Sequence[str]) -> dict[str, Data]:
+        query = {"filter[id][]": ids, "limit": PAGE, **({"with": "contacts"} if self.path == "leads" else {})}
+        return {str(row["id"]): row for row in self.context.service.rows("GET", self.path, query=query)[0]}
+
+    def _write(self, method: str, bodies: Sequence[Data]) -> list[Any]:
+        numbered = [{**body, "request_id": str(place)} for place, body in enumerate(bodies)]
+        rows, _more = self.context.service.rows(method, self.path, json=numbered)
+        by = "id" if method == "PATCH" else "request_id"
+        ids = {str(row.get(by)): row.get("id") for row in rows}
+        return [Receipt(str(found)) if (found := ids.get(str(body[by]))) else bulk.unclear() for body in numbered]
+
+    def _link(self, write: Write) -> Receipt:
+        link = {"to_entity_id": write.payload["contact_id"], "to_entity_type": "contacts"}
+        self.context.service.call("POST", f"leads/{write.remote_id}/link", json=[link])
+        return Receipt(write.remote_id)
+
+
+def _is_custom(name: str) -> bool:
+    return name.isdecimal() or name.isupper()
+
+
+def _contacts(row: Data) -> list[int]:
+    linked = paths.find(row, "_embedded.contacts")
+    return [contact["id"] for contact in linked] if isinstance(linked, list) else []
+
+
+def _body(payload: Data, held: Data) -> Data:
+    body: Data = {}
+    custom: list[Data] = []
+    for name, value in payload.items():
+        if name in crm.CHANNELS:
+            if not crm.among(name, value, custom_values(held, code := name.upper())):
+                entries = [*custom_entries(held, code), {"value": value, "enum_code": "WORK"}]
+                custom.append({"field_code": code, "values": entries})
+        elif _is_custom(name):
+            field = {"field_id": int(name)} if name.isdecimal() else {"field_code": name}
+            custom.append({**field, "values": [{"value": value}]})
+        elif name != "contact_id":
+            body[name] = value
+    return {**body, "custom_fields_values": custom} if custom else body

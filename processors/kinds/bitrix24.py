@@ -1,0 +1,138 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, crm, paths
+from processors.contract import Item, Receipt, Write
+from processors.failures import NotFound
+from processors.fields import ConnectionField, MappingField
+from processors.paths import Data
+from processors.services.base import origin
+from processors.services.bitrix24 import TYPES, Command, channel_values
+from storage.text import digest
+
+ORIGINATOR = "sluice"
+
+
+class Bitrix24Form(crm.CrmForm):
+    connection = ConnectionField("bitrix24")
+    entity = forms.ChoiceField(
+        label=_("What to write"),
+        choices=[("lead", _("Lead")), *crm.ENTITIES],
+        help_text=_("A portal in simple CRM mode has no leads: write deals."),
+    )
+    fields = MappingField(  # type: ignore[assignment]
+        label=_("Other fields"),
+        required=False,
+        nested=True,
+        help_text=_("By their API names, such as comments, stageId or UF_CRM_123. Bitrix24 ignores unknown names."),
+    )
+
+
+class Bitrix24Upsert(crm.CrmUpsert):
+    name = "bitrix24"
+    title = _("Bitrix24")
+    help = _("Creates or updates a lead, deal or contact in Bitrix24, one for each key.")
+    form = Bitrix24Form
+    # Half of what a batch holds: its commands run one by one, and all must end within the call's deadline.
+    part_size = 25
+    names = {"first_name": "name", "last_name": "lastName", "amount": "opportunity", "responsible": "assignedById"}
+
+    @property
+    def target(self) -> str:
+        # A new webhook on the same portal leads to the same records.
+        service = self.context.service
+        return digest(self.name, service.connection.pk, *origin(service.config["url"]), self.config["entity"])
+
+    def prepare(self, item: Item) -> Data:
+        payload = super().prepare(item)
+        return {name: "Y" if value is True else "N" if value is False else value for name, value in payload.items()}
+
+    def find_many(self, items: Sequence[Item]) -> list[Any]:
+        answers = self.context.service.batch([self._search(item) for item in items])
+        return [
+            answer if isinstance(answer, Exception) else self._found(item, answer)
+            for item, answer in zip(items, answers, strict=True)
+        ]
+
+    def _search(self, item: Item) -> Command:
+        if channel := self.channel(item):
+            spellings = list(dict.fromkeys([self.key(item), item.text(self.config[channel]).strip()]))
+            return "crm.duplicate.findbycomm", {"entity_type": "CONTACT", "type": channel.upper(), "values": spellings}
+        wanted = {"=originatorId": ORIGINATOR, "=originId": self.key(item)}
+        return self._command("list", select=["id", "originId"], filter=wanted)
+
+    def _found(self, item: Item, answer: Any) -> str | Exception:
+        if self.channel(item):
+            return str(min(answer.get("CONTACT") or [""])) if isinstance(answer, dict) else ""
+        if not isinstance(rows := paths.child(answer, "items"), list):
+            return bulk.unclear()
+        # The portal's database ignores case, and keys do not.
+        return next((str(row["id"]) for row in rows if row.get("originId") == self.key(item)), "")
+
+    def create_many(self, writes: Sequence[Write]) -> list[Any]:
+        commands = []
+        for write in writes:
+            fields = {**_fields(write.payload, {}), "originatorId": ORIGINATOR, "originId": self.key(write.item)}
+            commands.append(self._command("add", fields=fields))
+        return self._write(commands)
+
+    def update_many(self, writes: Sequence[Write]) -> list[Any]:
+        # Read first: Bitrix24 adds a phone again even if it has the same one.
+        answers = self.context.service.batch([self._command("get", id=write.remote_id) for write in writes])
+        commands: list[Any] = []
+        for write, held in zip(writes, map(_row, answers), strict=True):
+            if isinstance(held, Exception):
+                commands.append(held)
+                continue
+            fields = _fields(write.payload, held)
+            if "fm" in fields:
+                fields["fm"] = {f"n{place}": entry for place, entry in enumerate(fields["fm"])}
+            # With nothing to change, a read stands in for the write and gives the same id.
+            verb, more = ("update", {"fields": fields}) if fields else ("get", {})
+            commands.append(self._command(verb, id=write.remote_id, **more))
+        return bulk.then(commands, self._write)
+
+    def fetch(self, item: Item, remote_id: str) -> Data | None:
+        try:
+            held = _row(self.context.service.ask(*self._command("get", id=remote_id)))
+        except NotFound:
+            return None
+        if isinstance(held, Exception):
+            raise held
+        sent = self.prepare(item)
+        lists = {name: channel_values(held, name) for name in crm.CHANNELS} | {"contact_id": held.get("contactIds")}
+        return held | {name: crm.as_sent(name, sent.get(name), values or []) for name, values in lists.items()}
+
+    def _write(self, commands: Sequence[Command]) -> list[Any]:
+        rows = map(_row, self.context.service.batch(commands))
+        return [row if isinstance(row, Exception) else Receipt(str(row["id"])) for row in rows]
+
+    def _command(self, verb: str, **parameters: Any) -> Command:
+        if any(name.startswith("UF_") for name in self.config["fields"]):
+            parameters["useOriginalUfNames"] = "Y"
+        return f"crm.item.{verb}", {"entityTypeId": TYPES[self.config["entity"]], **parameters}
+
+
+def _row(answer: Any) -> Data | Exception:
+    if isinstance(answer, Exception):
+        return answer
+    row = paths.child(answer, "item")
+    return row if isinstance(row, dict) and row.get("id") else bulk.unclear()
+
+
+def _fields(payload: Data, held: Data) -> Data:
+    """`payload` as Bitrix24 takes it, without the phone, address or contact that it already holds."""
+    fields = {name: value for name, value in payload.items() if name not in (*crm.CHANNELS, "contact_id")}
+    if added := [
+        {"typeId": name.upper(), "valueType": "WORK", "value": payload[name]}
+        for name in crm.CHANNELS
+        if name in payload and not crm.among(name, payload[name], channel_values(held, name))
+    ]:
+        fields["fm"] = added
+    linked = [int(contact) for contact in held.get("contactIds") or []]
+    if "contact_id" in payload and payload["contact_id"] not in linked:
+        fields["contactIds"] = [*linked, payload["contact_id"]]
+    return fields

@@ -1,0 +1,42 @@
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, crm, paths
+from processors.contract import Arrival
+from processors.fields import ConnectionField, ListField
+from processors.paging import Fetched, PagedSource
+from processors.paths import Data
+from processors.services.bitrix24 import TYPES, channel_values
+from processors.sources import SourceForm
+
+PAGE = 50
+
+
+class Bitrix24ContactsForm(SourceForm):
+    field_order = ["connection", "extra_fields"]
+
+    connection = ConnectionField("bitrix24")
+    extra_fields = ListField(label=_("More fields"), required=False, help_text=_("Such as post or UF_CRM_123."))
+
+
+class Bitrix24Contacts(PagedSource):
+    name = "bitrix24_contacts"
+    title = _("Bitrix24 contacts")
+    help = _("Lists contacts, each with id, first_name, last_name, phone, email, phones, emails and responsible.")
+    form = Bitrix24ContactsForm
+
+    def fetch(self, cursor: Any, saved: Data) -> Fetched:
+        original = any(name.startswith("UF_") for name in self.config["extra_fields"])
+        # By id and not by offset, so that a contact deleted meanwhile hides no other. Only "*" gives phones.
+        wanted = {"select": ["*"], "order": {"id": "ASC"}, "filter": {">id": cursor or 0}, "start": -1}
+        wanted |= {"entityTypeId": TYPES["contact"], "useOriginalUfNames": "Y" if original else "N"}
+        if not isinstance(rows := paths.child(self.context.service.ask("crm.item.list", wanted), "items"), list):
+            raise bulk.unclear()
+        return Fetched([self._contact(row) for row in rows], rows[-1]["id"] if len(rows) >= PAGE else None)
+
+    def _contact(self, row: Data) -> Arrival:
+        fields = {name: row.get(name) for name in self.config["extra_fields"]}
+        fields |= {"first_name": row.get("name"), "last_name": row.get("lastName")}
+        fields |= {"responsible": row.get("assignedById")}
+        return crm.listed_contact(row["id"], channel_values(row, "phone"), channel_values(row, "email"), fields)

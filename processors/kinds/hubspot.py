@@ -1,0 +1,147 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, crm, paths
+from processors.contract import Item, Receipt, Write
+from processors.failures import Failure, Invalid, NotFound, RateLimited, Unavailable
+from processors.fields import ConnectionField, MappingField
+from processors.paths import Data
+from processors.templates import as_text
+
+CATEGORIES: dict[str, type[Failure]] = {
+    "OBJECT_NOT_FOUND": NotFound,
+    "RATE_LIMITS": RateLimited,
+    "INTERNAL_ERROR": Unavailable,
+}
+
+
+class HubSpotForm(crm.CrmForm):
+    connection = ConnectionField("hubspot")
+    entity = forms.ChoiceField(
+        label=_("What to write"),
+        choices=crm.ENTITIES,
+        help_text=_("For a lead, write a contact with lifecyclestage: lead. HubSpot's Leads object is not written."),
+    )
+    key_field = forms.CharField(
+        label=_("Key field"),
+        required=False,
+        help_text=_("A property that requires unique values. If empty, a contact is keyed by its e-mail."),
+    )
+    fields = MappingField(  # type: ignore[assignment]
+        label=_("Other fields"), required=False, help_text=_("By internal name, such as dealstage or company.")
+    )
+
+    def clean(self) -> dict[str, Any]:
+        values = super().clean()
+        by_email = values.get("email") and values.get("key") in ("", values["email"])
+        if values.get("key_field") in ("", "email") and not by_email:
+            self.add_error("key_field", _("It is needed, unless this is a contact keyed by its `email`."))
+        return values
+
+
+class HubSpotUpsert(crm.CrmUpsert):
+    name = "hubspot"
+    title = _("HubSpot")
+    help = _("Creates or updates a deal or contact in HubSpot, one for each key.")
+    form = HubSpotForm
+    part_size = 100
+    names = {"first_name": "firstname", "last_name": "lastname", "title": "dealname", "responsible": "hubspot_owner_id"}
+
+    @property
+    def path(self) -> str:
+        return f"{self.config['entity']}s"
+
+    @property
+    def key_field(self) -> str:
+        return str(self.config["key_field"] or "email")
+
+    def key_template(self) -> str:
+        return str(self.config["email" if self.key_field == "email" else "key"])
+
+    def prepare(self, item: Item) -> Data:
+        return {name: as_text(value) for name, value in super().prepare(item).items()}
+
+    def find_many(self, items: Sequence[Item]) -> list[Any]:
+        return bulk.splitting(self._find, [self.key(item) for item in items])
+
+    def _find(self, keys: Sequence[str]) -> list[str]:
+        # A read by the unique property does not lag, as HubSpot's search does.
+        body = {"idProperty": self.key_field, "properties": [self.key_field], "inputs": [{"id": key} for key in keys]}
+        content = self.context.service.objects("POST", f"{self.path}/batch/read", json=body, reads=True)
+        ids = {self._key_in(row): str(row["id"]) for row in content.get("results") or []}
+        return [ids.get(key, "") for key in keys]
+
+    def create_many(self, writes: Sequence[Write]) -> list[Any]:
+        return self._linked(writes, bulk.splitting(self._write, writes))
+
+    def update_many(self, writes: Sequence[Write]) -> list[Any]:
+        return self.create_many(writes)
+
+    def _write(self, writes: Sequence[Write]) -> list[Any]:
+        inputs = []
+        for place, write in enumerate(writes):
+            address = (
+                {"id": write.remote_id}
+                if write.remote_id
+                else {"id": self.key(write.item), "idProperty": self.key_field}
+            )
+            properties = {name: value for name, value in write.payload.items() if name != "contact_id"}
+            inputs.append({**address, "objectWriteTraceId": f"t{place}", "properties": properties})
+        verb = "update" if writes[0].remote_id else "upsert"
+        content = self.context.service.objects("POST", f"{self.path}/batch/{verb}", json={"inputs": inputs})
+        return [self._answer(sent, content) for sent in inputs]
+
+    def _answer(self, sent: Data, content: Data) -> Receipt | Failure:
+        """Results come in any order, and a 207 has errors beside them."""
+        trace = sent["objectWriteTraceId"]
+        for row in content.get("results") or []:
+            known_as = self._key_in(row) if "idProperty" in sent else str(row["id"])
+            if row.get("objectWriteTraceId") == trace or known_as == sent["id"]:
+                return Receipt(str(row["id"]))
+        for error in content.get("errors") or []:
+            context = error.get("context") or {}
+            if trace in context.get("objectWriteTraceId", []) or sent["id"] in context.get("ids", []):
+                message = self.context.service.redact(f"{error.get('category')}: {error.get('message')}")
+                return CATEGORIES.get(error.get("category"), Invalid)(message)
+        return bulk.unclear()
+
+    def _key_in(self, row: Data) -> Any:
+        return (row.get("properties") or {}).get(self.key_field)
+
+    def _linked(self, writes: Sequence[Write], answers: Sequence[Any]) -> list[Any]:
+        pairs = [
+            answer if isinstance(answer, Exception) else (answer, write.payload.get("contact_id"))
+            for write, answer in zip(writes, answers, strict=True)
+        ]
+        return bulk.then(pairs, lambda written: bulk.in_turn(self._link, written))
+
+    def _link(self, written: tuple[Receipt, str | None]) -> Receipt:
+        receipt, contact = written
+        try:
+            if contact:
+                self.context.service.link(receipt.remote_id, contact)
+        except Failure as failure:
+            if isinstance(failure, Invalid):
+                failure = Invalid(_("The deal is written, but not linked. %(reply)s") % {"reply": failure.message})
+            # An older revision must not overwrite what was written.
+            failure.faint_doubt = True
+            raise failure from None
+        return receipt
+
+    def fetch(self, item: Item, remote_id: str) -> Data | None:
+        sent = self.prepare(item)
+        contact = sent.pop("contact_id", None)
+        query = {"properties": ",".join(sent), **({"associations": "contacts"} if contact else {})}
+        try:
+            row = self.context.service.objects("GET", f"{self.path}/{remote_id}", query=query)
+        except NotFound:
+            return None
+        held = dict(row.get("properties") or {})
+        links = paths.find(row, "associations.contacts.results")
+        linked = [link["id"] for link in links] if isinstance(links, list) else []
+        held["contact_id"] = crm.as_sent("contact_id", contact, linked)
+        held["phone"] = crm.as_sent("phone", sent.get("phone"), [held.get("phone")])
+        return held

@@ -1,0 +1,43 @@
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, crm, paths
+from processors.fields import ConnectionField, ListField
+from processors.paging import Fetched, PagedSource
+from processors.paths import Data
+from processors.sources import SourceForm
+
+PAGE = 100
+NAMES = {"first_name": "firstname", "last_name": "lastname", "responsible": "hubspot_owner_id"}
+
+
+class HubSpotContactsForm(SourceForm):
+    field_order = ["connection", "extra_fields"]
+
+    connection = ConnectionField("hubspot")
+    extra_fields = ListField(label=_("More fields"), required=False, help_text=_("Such as company or jobtitle."))
+
+
+class HubSpotContacts(PagedSource):
+    name = "hubspot_contacts"
+    title = _("HubSpot contacts")
+    help = _("Lists contacts, each with id, first_name, last_name, phone, email, phones, emails and responsible.")
+    form = HubSpotContactsForm
+
+    def fetch(self, cursor: Any, saved: Data) -> Fetched:
+        names = {name: name for name in self.config["extra_fields"]} | NAMES
+        query = {"limit": PAGE, "properties": ",".join(["phone", "mobilephone", "email", *names.values()])}
+        content = self.context.service.objects("GET", "contacts", query=query | ({"after": cursor} if cursor else {}))
+        if not isinstance(content.get("results"), list):
+            raise bulk.unclear()
+        contacts = []
+        for row in content["results"]:
+            held = row.get("properties") or {}
+            phones, fields = (
+                [held.get("phone"), held.get("mobilephone")],
+                {name: held.get(names[name]) for name in names},
+            )
+            contacts.append(crm.listed_contact(row["id"], phones, [held.get("email")], fields))
+        after = paths.find(content, "paging.next.after")
+        return Fetched(contacts, None if paths.is_blank(after) else after)

@@ -1,0 +1,122 @@
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode, urlsplit
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from processors import bulk, http, paths
+from processors.failures import Broken, CredentialsRefused, Failure, Invalid, NotFound, RateLimited, Unavailable
+from processors.fields import SecretField
+from processors.forms import SettingsForm
+from processors.paths import Data
+from processors.services.base import AddressField, WebService
+from processors.templates import as_text
+from storage.text import dumps
+
+if TYPE_CHECKING:
+    from processors.models import Connection
+
+Command = tuple[str, Data]
+TYPES = {"lead": 1, "deal": 2, "contact": 3}
+WEBHOOK = re.compile(r"(.*/rest/[0-9]+/([^/?#]+))(/[^/?#]*)?")
+READS = ("crm.item.list", "crm.item.get", "crm.duplicate.findbycomm")
+REFUSALS = ("OVERLOAD_LIMIT", "NO_AUTH_FOUND", "INVALID_CREDENTIALS", "INSUFFICIENT_SCOPE", "ACCESS_DENIED")
+FAULTS = ("INTERNAL_SERVER_ERROR", "ERROR_UNEXPECTED_ANSWER")
+# A method's running time is counted over this many seconds.
+OPERATING_WINDOW = 600
+
+
+class WebhookField(SecretField, AddressField):
+    def clean(self, value: Any) -> str:
+        if not (address := super().clean(value)):
+            return ""
+        if not (found := WEBHOOK.fullmatch(address)):
+            raise ValidationError(_("Expected an address like https://PORTAL/rest/1/CODE/."))
+        # Bitrix24 shows the address with a sample method at its end.
+        return found[1]
+
+
+class Bitrix24Form(SettingsForm):
+    url = WebhookField(
+        label=_("Webhook address"), help_text=_("An inbound webhook with the CRM scope: https://PORTAL/rest/1/CODE/")
+    )
+
+
+def channel_values(row: Data, channel: str) -> list[Any]:
+    entries = row.get("fm") or []
+    return [entry.get("value") for entry in entries if entry.get("typeId") == channel.upper()]
+
+
+class Bitrix24(WebService):
+    name = "bitrix24"
+    title = _("Bitrix24")
+    help = _("A Bitrix24 portal. Most plans allow 2 calls a second.")
+    form = Bitrix24Form
+
+    def __init__(self, connection: "Connection") -> None:
+        super().__init__(connection)
+        # An error page may quote the path alone.
+        self.secrets.append(urlsplit(self.config["url"]).path.rpartition("/")[2])
+
+    def failure(self, reply: http.Reply) -> Failure | None:
+        content = reply.json()
+        if isinstance(content, dict) and "error" in content and (known := self._known(content)):
+            return known
+        failure = super().failure(reply)
+        if isinstance(failure, NotFound):
+            return Broken(_("No Bitrix24 webhook is at this address. %(reply)s") % {"reply": failure.message})
+        return failure
+
+    def _known(self, error: Data) -> Failure | None:
+        code, message = as_text(error.get("error")).upper(), self._said(error)
+        if code == "QUERY_LIMIT_EXCEEDED":
+            return RateLimited(message)
+        if code == "OPERATION_TIME_LIMIT":
+            return RateLimited(message, retry_after=OPERATING_WINDOW)
+        if code in REFUSALS:
+            return CredentialsRefused(message)
+        if code in FAULTS:
+            return Unavailable(message, uncertain=True)
+        return NotFound(message) if code == "NOT_FOUND" else None
+
+    def _said(self, error: Data) -> str:
+        return self.redact(
+            ": ".join(as_text(error[name]) for name in ("error", "error_description") if error.get(name))
+        )
+
+    def ask(self, method: str, parameters: Data, *, reads: bool = False) -> Any:
+        content = self.call("POST", f"{method}.json", json=parameters, reads=reads or method in READS).json()
+        if not isinstance(content, dict) or "result" not in content:
+            raise bulk.unclear()
+        return content["result"]
+
+    def batch(self, commands: Sequence[Command]) -> list[Any]:
+        """Each command's result, or what kept it from having one. 50 commands at most."""
+        # In a batch, Bitrix24 would replace "$result[...]" in a record's text with another record's data.
+        if "$result" in dumps(commands).lower():
+            return bulk.in_turn(lambda command: self.ask(*command), commands)
+        return bulk.splitting(self._batch, commands)
+
+    def _batch(self, commands: Sequence[Command]) -> list[Any]:
+        lines = {f"c{place}": f"{method}?{_query(values)}" for place, (method, values) in enumerate(commands)}
+        content = self.ask("batch", {"halt": 0, "cmd": lines}, reads=all(method in READS for method, _v in commands))
+        answers = []
+        for name in lines:
+            # Either may be [] where it is empty.
+            error, result = paths.find(content, f"result_error.{name}"), paths.find(content, f"result.{name}")
+            if isinstance(error, dict):
+                result = self._known(error) or Invalid(self._said(error))
+            answers.append(bulk.unclear() if result is paths.MISSING else result)
+        return answers
+
+    def test(self) -> str:
+        self.ask("crm.item.list", {"entityTypeId": TYPES["contact"], "select": ["id"], "start": -1})
+        return str(_("Bitrix24 accepted the webhook, and lets it read contacts."))
+
+
+def _query(parameters: Data) -> str:
+    """As PHP writes nested values: fields[fm][0][value]=..."""
+    leaves = [(path, value) for path, value in paths.leaves(parameters) if not paths.is_blank(value)]
+    return urlencode([(path[0] + "".join(f"[{name}]" for name in path[1:]), as_text(value)) for path, value in leaves])
