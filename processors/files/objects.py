@@ -31,8 +31,14 @@ def fields(value: Any) -> tuple[Data, str]:
     names = [" ".join(tidy(name).split()) for name in value]
     if "" in names or len(set(names)) < len(names):
         names = headers.names(names)
-    values = (tidy_cell(each) if isinstance(each, str) else each for each in value.values())
-    return dict(zip(names, values, strict=True)), ""
+    return dict(zip(names, map(_tidied, value.values()), strict=True)), ""
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        # Some exports write the id 12 as 12.0, which would make another key.
+        return int(value)
+    return tidy_cell(value) if isinstance(value, str) else value
 
 
 def _storable(value: Any, room: int) -> Any:

@@ -147,3 +147,7 @@ def test_a_bad_line_stops_only_itself(bad):
 def test_what_no_database_keeps_is_made_storable():
     found = rows(r'[{"a": "x\u0000y", "b": ["\ud800"], "c": NaN, "d": 12345678901234567890.5, "e": 1}]')
     assert found == [{"a": "xy", "b": ["\ufffd"], "c": "NaN", "d": "12345678901234567890.5", "e": 1}]
+
+
+def test_a_whole_number_written_with_a_point_gives_the_same_key():
+    assert json.dumps(rows('[{"id": 12.0, "amount": 12.5}]')) == '[{"id": 12, "amount": 12.5}]'
