@@ -65,7 +65,7 @@ class ProcessorForm(forms.ModelForm):
         model = Processor
         fields = [
             "name", "mode", "delay", "run_at", "window_from", "window_to", "window_days", "window_time_zone",
-            "run_size", "parallel_runs", "parallel_calls", "read_back", "tokens_per_record",
+            "run_size", "parallel_runs", "parallel_calls", "read_back", "hourly_limit", "tokens_per_record",
         ]  # fmt: skip
         field_classes = {"window_from": ClockField, "window_to": ClockField}
         widgets = {"run_at": forms.DateTimeInput(format="%Y-%m-%dT%H:%M", attrs={"type": "datetime-local"})}
@@ -91,6 +91,8 @@ class ProcessorForm(forms.ModelForm):
             self.add_error("window_to", _("This window never opens."))
         if processor.is_inline and (values.get("delay") or values.get("run_at") or values.get("window_from")):
             self.add_error(None, _("This kind of step always runs at once, so it cannot wait."))
+        if values.get("hourly_limit") and processor.is_source:
+            self.add_error("hourly_limit", _("Sources are paced by the funnel's own limit."))
         if values.get("read_back") and not processor.is_a(Upsert):
             self.add_error("read_back", _("Only an upsert can be read back."))
         if values.get("parallel_runs", 1) > 1 and processor.is_source:

@@ -25,9 +25,14 @@ class RowWrite:
     result: Literal["created", "changed", "same", "superseded"] = "same"
 
 
-def table_field() -> forms.SlugField:
+def table_field(*, must_exist: bool = False) -> forms.SlugField:
     """The setting that names a built-in table."""
-    return forms.SlugField(label=_("Table"), max_length=100, allow_unicode=True, help_text=_("Made on first use."))
+    return forms.SlugField(
+        label=_("Table"),
+        max_length=100,
+        allow_unicode=True,
+        help_text=_("An existing table.") if must_exist else _("Made on first use."),
+    )
 
 
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:

@@ -56,7 +56,9 @@ def note_health(connection_id: int, *, answered: bool, failure: Failure | None) 
     connection, now = Connection.objects.filter(pk=connection_id), timezone.now()
     if answered:
         connection.update(last_ok_at=now, down_since=None, refused_since=None, pauses_in_row=0)
-    if failure:
+    if failure and failure.cls == FailureClass.RATE_LIMITED:
+        connection.update(last_error=failure.message)
+    elif failure:
         since = "refused_since" if failure.cls == FailureClass.CREDENTIALS else "down_since"
         connection.update(last_error=failure.message, **{since: Coalesce(F(since), now)})
 

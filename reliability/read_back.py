@@ -105,7 +105,9 @@ def _compare(kind: Upsert, parcel: Parcel, line: IdempotencyKey) -> str:
         return _("could not be read back: %(cause)s") % {"cause": failure.message}
     if held is None:
         return _("missing at the receiver")
-    found = differences(line.sent, held)
+    # A record's own `id` may go along with the rest, but the receiver keeps its own there.
+    taken = as_text(held.get("id")) == line.remote_id
+    found = differences({name: value for name, value in line.sent.items() if not (taken and name == "id")}, held)
     return _("differs at the receiver: %(fields)s") % {"fields": "; ".join(found)} if found else ""
 
 

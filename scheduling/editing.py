@@ -129,6 +129,8 @@ def _carry_over(before: Processor, after: Processor) -> None:
         progress.update(position={}, reading="", cancelled_unit="")
     if any(getattr(before, name) != getattr(after, name) for name in _TIMING):
         _look_again([after], Reason.DELAY, Reason.WINDOW)
+    if before.hourly_limit != after.hourly_limit:
+        _look_again([after], Reason.HOURLY)
     if before.is_auto and not after.is_auto:
         resting = packets.at([after], State.WAITING, State.PARKED)
         packets.withdraw(resting.filter(sweeping=False), Permit.HELD)

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin import funnel_controls, funnel_overview, uploads
+from config.admin import examples, funnel_controls, funnel_overview, uploads
 from config.admin.common import allowed
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.schedules import next_slot
@@ -77,6 +77,7 @@ class FunnelAdmin(EditorAdmin):
             path("<int:object_id>/passport/", view(self.passport_view), name="funnels_funnel_passport"),
             path("<int:object_id>/operate/", view(require_POST(self.operate_view)), name="funnels_funnel_operate"),
             *uploads.urls(self),
+            *examples.urls(self),
             *super().get_urls(),
         ]
 

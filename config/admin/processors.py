@@ -23,7 +23,7 @@ from processors.forms import SettingsError
 from scheduling import editing
 
 TIMING = ["delay", "run_at", "window_from", "window_to", "window_days", "window_time_zone"]
-LIMITS = ["run_size", "parallel_runs", "parallel_calls", "tokens_per_record"]
+LIMITS = ["run_size", "parallel_runs", "parallel_calls", "hourly_limit", "tokens_per_record"]
 
 
 @admin.register(Processor)
@@ -136,7 +136,7 @@ def _needless_fields(processor: Processor) -> list[str]:
     if not getattr(processor.kind_class, "calls_out", False):
         names.append("parallel_calls")
     if processor.is_source:
-        names.append("parallel_runs")
+        names += ["parallel_runs", "hourly_limit"]
         # A funnel file may have given it a timing, which must stay in sight.
         if not (processor.delay or processor.run_at or processor.window):
             names += TIMING

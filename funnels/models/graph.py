@@ -171,6 +171,9 @@ class Processor(Configured):
     read_back = models.BooleanField(
         _("read back"), default=False, help_text=_("Compare the receiver's copy ten minutes after sending.")
     )
+    hourly_limit = models.PositiveIntegerField(
+        _("records an hour"), null=True, blank=True, validators=AT_LEAST_ONE, help_text=_("Through this step.")
+    )
     tokens_per_record = models.PositiveIntegerField(_("tokens a record"), default=0)
 
     delay = models.DurationField(_("wait after the previous step"), null=True, blank=True)

@@ -80,6 +80,7 @@ class Reason(models.TextChoices):
     WINDOW = "window", _("Waiting for the window to open")
     RETRY = "retry", _("Waiting to be tried again")
     PACING = "pacing", _("Held by the hourly limit")
+    HOURLY = "hourly", _("Held by the step's hourly limit")
     LIMIT = "limit", _("Held by the connection's rate limit")
     BUDGET = "budget", _("The day's tokens are spent")
     LOOKUP = "lookup", _("Waiting for the receiver's search to catch up")

@@ -16,7 +16,7 @@ from processors.paths import Data
 class TableRowsForm(ConditionsForm, ListForm):
     field_order = ["table", "each", "match", "conditions"]
 
-    table = tables.table_field()
+    table = tables.table_field(must_exist=True)
     conditions: Any = copy.deepcopy(ConditionsForm.base_fields["conditions"])
     conditions.required = False
 

@@ -1,7 +1,7 @@
 """What a rule reports, and how that reads."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -157,7 +157,7 @@ def in_words(stored: dict[str, Any], until: datetime | None = None) -> Wording:
     figures = {
         **stored,
         "since": zones.show(since, zones.zone(stored["zone"])),
-        "duration": timesince(since, until or timezone.now()).replace("\xa0", " "),
+        "duration": timesince(since, max(until or timezone.now(), since + timedelta(minutes=1))).replace("\xa0", " "),
     }
     return Wording(stored["name"], (what % figures).strip(), str(todo), link(page, stored))
 

@@ -11,7 +11,7 @@ from processors.failures import Internal, Invalid, WrongResult
 from reliability.calls import Part, Results, as_result
 from reliability.sends import BlindDelivery
 from reliability.upserts import UpsertDelivery
-from scheduling.engine import holds
+from scheduling.engine import holds, pacing
 from scheduling.engine.batches import SUSPECT
 from scheduling.engine.job import Job
 
@@ -28,7 +28,7 @@ def handle(job: Job, batch: Sequence[Parcel]) -> Results:
         going = holds.in_time(job, [parcel for parcel in batch if parcel.id not in results], results)
     except Halt:
         return results
-    going = holds.in_budget(job, going, results)
+    going = pacing.in_pace(job, holds.in_budget(job, going, results), results)
     kind = job.kind
     if not isinstance(kind, Step):
         return results | at_source(going)

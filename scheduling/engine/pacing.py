@@ -1,20 +1,26 @@
-"""The hourly limit. Paced packets are parked at their source with no due time, and leave oldest first."""
+"""Hourly limits: a funnel's, on what its polling sources bring, and a step's own.
+
+At a source, paced packets are parked with no due time, and leave oldest first.
+"""
 
 import math
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
 from funnels import packets
 from funnels.models import Progress, Reason, State
+from funnels.parcels import Parcel, Wait
+from reliability.calls import Results
 from scheduling.engine.job import Job
 
 HOUR = 3600
 
 
 def release_share(job: Job) -> None:
-    """Let this minute's share go, and note when the next is due. Call this inside the lease's fence."""
-    limit, now = job.funnel.hourly_limit, timezone.now().timestamp()
+    """Let this minute's share leave a source, and note when the next is due. Call this inside the lease's fence."""
+    limit = job.funnel.hourly_limit
     if not job.processor.polls or not (limit or job.progress.pace_at):
         return
     line = packets.at([job.processor], State.PARKED).filter(reason=Reason.PACING)
@@ -22,17 +28,43 @@ def release_share(job: Job) -> None:
         line.update(state=State.WAITING, reason="")
         job.note_progress(pace_at=None)
         return
-    logs = Progress.objects.filter(processor__funnel=job.funnel).values_list("paced", flat=True)
-    recent = [(at, count) for log in logs for at, count in log if at > now - HOUR]
-    this_minute = sum(count for at, count in recent if at // 60 == now // 60)
-    allowed = max(min(math.ceil(limit / 60) - this_minute, limit - sum(count for _at, count in recent)), 0)
-    ids = list(line.order_by("permit", "id").values_list("pk", flat=True)[: allowed + 1])
-    paced = [entry for entry in job.progress.paced if entry[0] > now - HOUR]
-    if going := ids[:allowed]:
-        packets.by_id(going).update(state=State.WAITING, reason="")
-        paced.append([now, len(going)])
-        recent.append((now, len(going)))
+    ids = list(line.order_by("permit", "id").values_list("pk", flat=True)[: _share(limit) + 1])
+    others = Progress.objects.filter(processor__funnel=job.funnel, processor__parent_links=None).exclude(
+        pk=job.processor.pk
+    )
+    granted, due = _take(job, len(ids), limit, [entry for progress in others for entry in progress.paced])
+    packets.by_id(ids[:granted]).update(state=State.WAITING, reason="")
+    job.note_progress(pace_at=due if len(ids) > granted else None)
+
+
+def in_pace(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[Parcel]:
+    """As many as the step's own limit allows now. The others are parked, a minute's share to a minute."""
+    if not parcels or not (limit := job.processor.hourly_limit):
+        return parcels
+    paced = [parcel for parcel in parcels if not parcel.rush]
+    with job.lease.fenced():
+        # A parallel run may have taken some of the share.
+        job.progress.refresh_from_db(fields=["paced"])
+        granted, due = _take(job, len(paced), limit, [])
+    for place, parcel in enumerate(paced[granted:]):
+        results[parcel.id] = Wait(due + timedelta(minutes=place // _share(limit)), Reason.HOURLY)
+    return [parcel for parcel in parcels if parcel.id not in results]
+
+
+def _share(limit: int) -> int:
+    return math.ceil(limit / 60)
+
+
+def _take(job: Job, wanted: int, limit: int, by_others: list[list[float]]) -> tuple[int, datetime]:
+    """How many of `wanted` may go now, which is then logged; and when more may."""
+    now = timezone.now().timestamp()
+    own = [entry for entry in job.progress.paced if entry[0] > now - HOUR]
+    recent = own + [entry for entry in by_others if entry[0] > now - HOUR]
+    this_hour = int(sum(count for _at, count in recent))
+    this_minute = int(sum(count for at, count in recent if at // 60 == now // 60))
+    granted = max(min(wanted, _share(limit) - this_minute, limit - this_hour), 0)
+    job.note_progress(paced=[*own, [now, granted]] if granted else own)
     due = (now // 60 + 1) * 60
-    if sum(count for _at, count in recent) >= limit:
-        due = max(due, min(recent)[0] + HOUR)
-    job.note_progress(paced=paced, pace_at=datetime.fromtimestamp(due, UTC) if len(ids) > allowed else None)
+    if this_hour + granted >= limit:
+        due = max(due, min((at for at, _count in recent), default=now) + HOUR)
+    return granted, datetime.fromtimestamp(due, UTC)

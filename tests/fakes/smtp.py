@@ -28,7 +28,7 @@ class Mailbox:
     @property
     def alerts(self):
         """Every mail but the daily ones."""
-        return [mail for mail in self.mails if not mail["Subject"].startswith("Sluice daily")]
+        return [mail for mail in self.mails if not mail["Subject"].strip().startswith("Sluice daily")]
 
     def start(self):
         self._controller = Controller(self, hostname="127.0.0.1", port=self.port, server_hostname="localhost")

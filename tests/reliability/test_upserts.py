@@ -143,3 +143,9 @@ def test_an_older_revision_is_not_delivered_while_the_newer_may_never_have_arriv
     sluice.command("queue", "reprocess", "leads")
     sluice.drain()
     assert (crm.deals[1]["n"], sluice.balance()) == (2, {"received": 2, "delivered": 2})
+
+
+def test_a_records_own_id_is_not_compared_with_the_receivers(sluice, crm):
+    sluice.load(FORM, DEAL, crm=crm)
+    send(sluice, {"id": 7, "name": "Ann"})
+    assert sluice.balance("--read-back") == {"received": 1, "delivered": 1}

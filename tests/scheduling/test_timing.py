@@ -170,3 +170,14 @@ def test_a_spent_budget_parks_paid_work_until_the_next_day_and_tells_the_owner(s
     clock.set("2027-03-02 00:00")
     sluice.drain()
     assert [day["tokens"] for day in sluice.json("tokens", "leads")["days"]] == [90, 60]
+
+
+def test_a_steps_own_limit_spreads_out_what_a_window_has_gathered(sluice, clock):
+    sluice.load(FORM, step(SAVE, window=WORKING_HOURS, hourly_limit=120))
+    sluice.post([{"id": number} for number in range(7)])
+    sluice.drain()
+    clock.set("2027-03-01 10:00")
+    assert minutes(sluice, clock, 1) == [2]
+    clock.advance(hours=1)
+    assert minutes(sluice, clock, 4) == [2, 2, 1, 0]
+    assert [row["id"] for row in sluice.table()] == list(range(7))

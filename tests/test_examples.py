@@ -1,0 +1,167 @@
+"""Each example, started from the admin and run end to end against the fakes."""
+
+from contextlib import ExitStack
+from datetime import timedelta
+
+import pytest
+from django.urls import reverse
+from django.utils import timezone
+
+from config import examples
+from funnels.models import Funnel, Processor
+from processors.models import Connection
+from scheduling import editing, events, schedules
+from scheduling.models import Schedule
+from tests.fakes import prospecting, telegram
+from tests.fakes.bitrix24 import FakeBitrix24
+from tests.fakes.model import FakeModel, completion
+from tests.fakes.server import Answer, FakeServer
+from tests.fakes.smtp import text_of
+
+
+@pytest.fixture
+def connect(sluice):
+    with ExitStack() as stack:
+
+        def serve(fake, kind, **settings):
+            connection = Connection(name=f"my-{kind}", kind=kind)
+            given = {"url": stack.enter_context(fake).url, **settings}
+            editing.save_connection(connection, connection.settings_form.parse(given))
+            return fake
+
+        yield serve
+
+
+@pytest.fixture
+def bitrix(connect):
+    fake = FakeBitrix24()
+    return connect(fake, "bitrix24", url=fake.connection["url"])
+
+
+@pytest.fixture
+def bot(connect):
+    return connect(telegram.FakeTelegram(), "telegram", token=telegram.TOKEN)
+
+
+@pytest.fixture
+def start(sluice, clock, client, admin):
+    def from_example(name):
+        client.force_login(admin)
+        page = reverse("admin:funnels_funnel_examples")
+        assert f"?example={name}" in client.get(page).text
+        form = client.get(page, {"example": name}).context["sections"][0].form
+        chosen = {field.name: field.value() for field in form}
+        assert client.post(f"{page}?example={name}", {**chosen, "slug": "leads"}).status_code == 302
+        for schedule in Schedule.objects.all():
+            assert not schedule.enabled
+            schedule.enabled = True
+            schedules.save(schedule)
+        return Funnel.objects.get()
+
+    return from_example
+
+
+def at(sluice, clock, time):
+    clock.set(time)
+    sluice.drain()
+
+
+def to_others(mailbox):
+    return [mail for mail in mailbox.mails if mail["To"] != "admin@example.com"]
+
+
+def test_every_example_has_a_test():
+    assert [name for name in examples.TITLES if f"test_{name.replace('-', '_')}" not in globals()] == []
+
+
+def test_site_form(sluice, start, bitrix, bot):
+    start("site-form")
+    events.write_row("managers", "Kazan", {"manager": 7})
+    token = Processor.objects.get(name="form").secrets["token"]
+    sluice.post({"Name": "Ann", "Phone": "8 900 000-00-01", "region": "kazan", "amount": "1 500"}, token)
+    sluice.post({"Phone": "+7 (900) 000 00 01"}, token)
+    sluice.drain()
+    assert bitrix.held("contact", "phones") == [["+79000000001"]]
+    assert sorted(bitrix.held("deal", "responsible")) == [1, 7]
+    assert sorted(call.json["text"] for call in bot.calls) == [
+        "New lead: Ann, +79000000001",
+        "New lead: no name, +79000000001",
+    ]
+    assert sluice.balance() == {"received": 2, "delivered": 2}
+
+
+def test_prospecting(sluice, clock, start, connect, bitrix):
+    connect(prospecting.FakeDaData(), "dadata", api_key=prospecting.KEY)
+    model = connect(FakeModel(), "openai")
+    model.reply = completion({"reason": "It makes things.", "fit": True})
+    search = start("prospecting").processors.get(name="search")
+    editing.save_processor(search, search.settings_form.parse({**search.open_config, "queries": ["акме"]}))
+    for day in ("2027-03-02", "2027-03-03"):
+        at(sluice, clock, f"{day} 07:00")
+    assert (bitrix.held("lead", "title"), len(model.calls)) == (["ООО АКМЕ"], 1)
+
+
+def test_vacancies(sluice, clock, start, connect, bot):
+    site = connect(prospecting.FakeHeadHunter(), "headhunter", token=prospecting.KEY, contact="me@example.com")
+    start("vacancies")
+    for time in ("09:00", "09:30"):
+        clock.set(f"2027-03-01 {time}")
+        site.published.append(timezone.now() - timedelta(minutes=10))
+        sluice.drain()
+    assert [call.json["text"][-9:] for call in bot.calls] == ["vacancy/1", "vacancy/2"]
+
+
+def test_contact_check(sluice, clock, start, bitrix, mailbox):
+    bitrix.seed_contact("Good", "+79000000001", "good@example.com")
+    bitrix.seed_contact("Bad", "12345", "bad@example.com")
+    start("contact-check")
+    for day in ("2027-03-08", "2027-03-15"):
+        at(sluice, clock, f"{day} 08:00")
+    assert [("12345" in text_of(mail), "Good" in text_of(mail)) for mail in to_others(mailbox)] == [(True, False)] * 2
+
+
+def test_approval(sluice, start, bitrix, tmp_path):
+    start("approval")
+    (path := tmp_path / "list.csv").write_text("name,phone\nAnn,89000000001\nAnn again,+79000000001\n")
+    sluice.command("upload_file", "leads", path)
+    sluice.drain()
+    assert (bitrix.held("lead", "title"), sluice.packets("lead")) == ([], {"waiting": 1})
+    sluice.command("packets", "approve", "leads", "--processor", "lead")
+    sluice.drain()
+    assert bitrix.held("lead", "title") == ["Ann"]
+
+
+def test_client_report(sluice, clock, start, connect, mailbox):
+    def figures(call):
+        return Answer(200, {"days": [{"day": call.query[end], "orders": 2, "sum": 10.5} for end in ("from", "to")]})
+
+    connect(FakeServer(figures), "http")
+    funnel = start("client-report")
+    for number in range(10):
+        events.write_row(
+            "clients", str(number), {"id": number, "name": f"C{number}", "email": f"c{number}@example.com"}
+        )
+    at(sluice, clock, "2027-03-01 10:20")
+    funnel.schedule.at = funnel.schedule.at.replace(minute=30)
+    schedules.save(funnel.schedule, again_today=True)
+    at(sluice, clock, "2027-03-01 10:30")
+    sluice.run()
+
+    assert sorted(mail["To"] for mail in mailbox.mails) == [f"c{number}@example.com" for number in range(10)]
+    assert all(words in text_of(mailbox.mails[0]) for words in ("2027-02-22", "2027-02-28", "21"))
+    assert [part.get_filename()[-5:] for part in mailbox.mails[0].iter_attachments()] == [".xlsx"]
+
+
+def test_follow_up(sluice, clock, start, connect, mailbox):
+    def shop(call):
+        if call.path == "/orders":
+            return Answer(200, {"orders": [{"id": n, "email": f"c{n}@example.com"} for n in (1, 2, 3)]})
+        return Answer(200, {"status": "paid" if call.path == "/orders/2" else "new"})
+
+    connect(FakeServer(shop), "http")
+    start("follow-up")
+    sent = []
+    for time in ("03 12:00", "06 12:00", "08 09:59", "08 10:00", "08 10:01", "08 10:02", "08 10:10"):
+        at(sluice, clock, f"2027-03-{time}")
+        sent.append(len(to_others(mailbox)))
+    assert sent == [0, 0, 0, 1, 1, 2, 2]
