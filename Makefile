@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint translations
 
 # Pass flags to `serve` as in: make run ARGS="--port 8080"
 run: .venv/.runtime
@@ -33,3 +33,6 @@ docs/kinds.md: FORCE .venv/.runtime
 	$(BIN)/python manage.py list_kinds --settings tests.settings > $@
 
 FORCE:
+
+translations: .venv/.runtime
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m tools.translations
