@@ -4,9 +4,11 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from config.admin import approvals
 from config.admin.common import Tone, badge, link_to, when
 from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, key_hashes, short
 from funnels import trace
@@ -41,6 +43,9 @@ class PacketAdmin(OperationsAdmin):
     actions = ["approve", "send_now", "dismiss"]
     prefetched = ("record", "processor__funnel", "processor__progress")
     facts = ("standing", "record_key", "funnel_link", "step", "why", "due")
+
+    def get_urls(self) -> list[URLPattern]:
+        return [*approvals.urls(self), *super().get_urls()]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not search_term:

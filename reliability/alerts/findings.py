@@ -93,7 +93,7 @@ WORDING: dict[str, tuple[Any, Any, str]] = {
     "approval": (
         _("Records that have waited for approval at “%(step)s” for %(duration)s: %(count)s."),
         _("Approve or reject them"),
-        "packets",
+        "approvals",
     ),
 }
 
@@ -165,6 +165,8 @@ def in_words(stored: dict[str, Any], until: datetime | None = None) -> Wording:
 def link(page: str, stored: dict[str, Any]) -> str:
     if page == "connection" and stored["connection"]:
         return address("processors_connection_change", stored["connection"])
+    if page == "approvals":
+        return address("funnels_approvals") + f"?processor={stored['processor']}"
     if page == "packets":
         return (
             address("funnels_packet_changelist") + f"?processor__id__exact={stored['processor']}&state__exact=waiting"

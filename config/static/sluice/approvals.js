@@ -1,0 +1,5 @@
+"use strict";
+
+document.querySelector("[data-tick-page]")?.addEventListener("change", ({ target }) => {
+  target.form.querySelectorAll("[name=ticked]").forEach((box) => (box.checked = target.checked));
+});
