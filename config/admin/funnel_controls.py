@@ -1,5 +1,8 @@
 """What a funnel's buttons and the list's actions do. Each reports in messages."""
 
+from collections.abc import Callable
+from datetime import datetime
+
 from django.contrib import messages
 from django.contrib.auth.models import User
 from django.http import HttpRequest
@@ -13,10 +16,11 @@ from scheduling import control
 MOST_RESULTS = 20
 
 
-def run(request: HttpRequest, user: User, funnel: Funnel, processor: Processor | None) -> None:
+def run(request: HttpRequest, user: User, funnel: Funnel, processor: Processor | None, *, onward: bool = False) -> None:
+    whole = onward or processor is None
     ended: list[Run] = []
     try:
-        first = control.run(funnel, user, processor=processor, whole=processor is None, on_run=ended.append)
+        first = control.run(funnel, user, processor=processor, whole=whole, on_run=ended.append)
     except (control.Refused, Broken) as refusal:
         messages.error(request, str(refusal))
         return
@@ -36,11 +40,13 @@ def cancel(request: HttpRequest, user: User, funnel: Funnel, processor: Processo
     messages.success(request, text % {"name": processor or funnel, "count": count})
 
 
-def pause(request: HttpRequest, user: User, funnel: Funnel, processor: Processor | None) -> None:
+def pause(
+    request: HttpRequest, user: User, funnel: Funnel, processor: Processor | None, until: datetime | None = None
+) -> None:
     if funnel.archived:
         messages.warning(request, _("“%(name)s” is archived, and stays so.") % {"name": funnel})
         return
-    control.pause(funnel, user)
+    control.pause(funnel, user, until)
     messages.success(request, _("“%(name)s” is paused. Webhooks are still stored.") % {"name": funnel})
 
 
@@ -54,4 +60,10 @@ def resume(request: HttpRequest, user: User, funnel: Funnel, processor: Processo
     messages.success(request, _("“%(name)s” is resumed.") % {"name": funnel})
 
 
-VERBS = {"run": run, "cancel": cancel, "pause": pause, "archive": archive, "resume": resume}
+VERBS: dict[str, Callable[..., None]] = {
+    "run": run,
+    "cancel": cancel,
+    "pause": pause,
+    "archive": archive,
+    "resume": resume,
+}

@@ -8,11 +8,12 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
+from django.utils.text import slugify
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin import examples, funnel_controls, funnel_overview, uploads
+from config.admin import examples, funnel_controls, funnel_overview, funnel_pages, uploads
 from config.admin.common import allowed
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.schedules import next_slot
@@ -31,6 +32,15 @@ def _action(verb: str, label: Any) -> Any:
 
     action.__name__ = verb
     return admin.action(action, description=label, permissions=["operate"])
+
+
+def _free_slug(name: str) -> str:
+    stem = slug = slugify(name)[:90] or "funnel"
+    taken, number = set(Funnel.objects.values_list("slug", flat=True)), 1
+    while slug in taken:
+        number += 1
+        slug = f"{stem}-{number}"
+    return slug
 
 
 @admin.register(Funnel)
@@ -76,6 +86,7 @@ class FunnelAdmin(EditorAdmin):
         return [
             path("<int:object_id>/passport/", view(self.passport_view), name="funnels_funnel_passport"),
             path("<int:object_id>/operate/", view(require_POST(self.operate_view)), name="funnels_funnel_operate"),
+            *funnel_pages.urls(self),
             *uploads.urls(self),
             *examples.urls(self),
             *super().get_urls(),
@@ -106,13 +117,21 @@ class FunnelAdmin(EditorAdmin):
 
     def edit(self, request: HttpRequest, funnel: Funnel) -> HttpResponse:
         may_save, stored = self.may_save(request, funnel), Funnel.objects.filter(pk=funnel.pk).first()
-        form = FunnelForm(posted(request), instance=funnel)
+        if (data := posted(request)) and not stored and not data.get("slug"):
+            data = data.copy()
+            data["slug"] = _free_slug(data.get("name", ""))
+        form = FunnelForm(data, instance=funnel)
+        if not stored:
+            form.fields["slug"].required = False
+            form.fields["slug"].widget.attrs["placeholder"] = _("Made from the name")
         if form.is_valid():
             editing.save_funnel(funnel)
             return self.saved(request, funnel, page_of(funnel), new=not stored)
         running = ["execution", "siblings", "auto_reprocess"]
+        details = ["slug", "description", "owner", "deputy", "time_zone", "amount_field"]
         sections = [
-            section(form, None, ["name", "slug", "description", "owner", "deputy", "time_zone", "amount_field"]),
+            section(form, None, ["name"]),
+            section(form, _("Details"), details, folded=not stored),
             section(form, _("Working hours"), ["work_days", "work_from", "work_to"], folded=True),
             section(form, _("How it runs"), running, folded=True),
             section(form, _("Limits and cost"), ["hourly_limit", "daily_budget", "token_price"], folded=True),

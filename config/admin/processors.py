@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from config.admin.common import allowed
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.kind_settings import KindSettings, described
-from config.admin.processor_forms import ParentsForm, RemovalForm, branch_label, parents_without
+from config.admin.processor_forms import ParentsForm, RemovalForm, branch_label, parents_without, place_query
 from config.admin.schedules import chosen_funnel
 from config.forms import ProcessorForm
 from funnels.graph import Graph
@@ -39,7 +39,7 @@ class ProcessorAdmin(EditorAdmin):
         allowed(request, "funnels.add_processor")
         if not (funnel := chosen_funnel(request)):
             return self.changelist_view(request)
-        kinds, query = registry.kinds(), f"funnel={funnel.pk}&"
+        kinds, query = registry.kinds(), f"funnel={funnel.pk}&{place_query(request.GET)}"
         if (kind := request.GET.get("kind", "")) in kinds:
             return self.guarded(self.edit, request, Processor(funnel=funnel, kind=kind))
         sources = {name: each for name, each in kinds.items() if issubclass(each, Source)}
@@ -47,6 +47,7 @@ class ProcessorAdmin(EditorAdmin):
         if funnel.processors.present().exists():
             steps = {name: each for name, each in kinds.items() if name not in sources}
             groups.insert(0, (_("Steps: what is done with records"), described(steps, query)))
+            groups = groups[:1] if "after" in request.GET else groups
         return self.page(request, "choose", _("Add a processor"), funnel, groups=groups)
 
     def change_view(
@@ -78,12 +79,12 @@ class ProcessorAdmin(EditorAdmin):
         for name in _needless_fields(processor):
             del form.fields[name]
         settings = KindSettings(processor, processor.open_config, data)
-        place = ParentsForm(data, processor, Graph(funnel))
+        place = ParentsForm(data, processor, Graph(funnel), request.GET)
         if all([form.is_valid(), settings.is_valid(), place.is_valid()]):
             try:
                 with editing.editing(funnel):
                     editing.save_processor(processor, settings.config)
-                    editing.set_parents(processor, place.parents)
+                    place.save()
                 return self.saved(request, processor, page_of(funnel), new=new)
             except SettingsError as error:
                 _show(error, processor, form, settings)
