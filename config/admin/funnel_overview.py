@@ -24,7 +24,7 @@ def state(funnel: Funnel, *, busy: bool) -> str:
 
 def context(funnel: Funnel, *, with_addresses: bool) -> dict[str, Any]:
     graph, schedule = Graph(funnel), Schedule.objects.filter(funnel=funnel).first()
-    warnings, addresses = graph.warnings(), []
+    warnings, addresses, activity = graph.warnings(), [], funnel_activity.activity(funnel)
     try:
         addresses = [
             (each, each.webhook_url, _curl(each)) for each in graph.roots if with_addresses and each.webhook_url
@@ -41,20 +41,21 @@ def context(funnel: Funnel, *, with_addresses: bool) -> dict[str, Any]:
         "spending": spending(funnel),
         "addresses": addresses,
         "warnings": warnings,
-        "steps": [_step(each, graph) for each in graph.processors.values()],
+        "steps": [_step(each, graph, activity["nodes"].get(each.pk)) for each in graph.processors.values()],
         "roots": graph.roots,
         "drawing": {
             "links": [[each.parent_id, each.child_id, each.branch, each.get_branch_display()] for each in graph.links],
-            "activity": funnel_activity.activity(funnel),
+            "activity": activity,
         },
         "tools": _tools(funnel),
     }
 
 
-def _step(processor: Processor, graph: Graph) -> dict[str, Any]:
+def _step(processor: Processor, graph: Graph, live: dict[str, Any] | None) -> dict[str, Any]:
     kind = registry.kinds().get(processor.kind)
     return {
         "processor": processor,
+        "live": live,
         "kind": kind.title if kind else processor.kind,
         "branches": branches(processor) if kind else [],
         "links": graph.links_to(processor),

@@ -43,7 +43,8 @@ for (const button of document.querySelectorAll("[data-copy]")) {
     const graph = new dagre.graphlib.Graph({ multigraph: true });
     graph.setGraph({ rankdir: across ? "LR" : "TB", nodesep: 20, ranksep: 44, marginx: 20, marginy: 20 });
     for (const [id, node] of nodes) graph.setNode(id, { width: node.offsetWidth, height: node.offsetHeight });
-    for (const [parent, child, branch, text] of links) {
+    // dagre puts the link that it was given last on top.
+    for (const [parent, child, branch, text] of [...links].reverse()) {
       const room = branch === "next" ? {} : { width: text.length * 7, height: 16, labelpos: "c" };
       graph.setEdge(String(parent), String(child), { branch, text, ...room }, branch);
     }
@@ -98,6 +99,11 @@ for (const button of document.querySelectorAll("[data-copy]")) {
       node.querySelector(".node-counts").replaceChildren(
         ...facts.counts.map(([name, textContent]) => Object.assign(document.createElement("span"), { textContent, className: `count-${name}` })),
       );
+      const list = panel.querySelector("[data-packets]");
+      const address = (name) => list.dataset.packets + (name === "held" ? "waiting" : name);
+      if (!list.contains(document.activeElement)) {
+        list.replaceChildren(...facts.counts.map(([name, textContent]) => Object.assign(document.createElement("a"), { textContent, href: address(name) })));
+      }
       panel.querySelector("[data-details]").textContent = facts.details;
       panel.querySelector("[data-held]").hidden = !facts.counts.some(([name]) => name === "held");
       bar.hidden = !facts.running;
