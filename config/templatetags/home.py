@@ -1,6 +1,8 @@
 from django import template
 from django.conf import settings
+from django.http import HttpRequest
 
+from config.admin import navigation
 from reliability import health
 
 register = template.Library()
@@ -15,3 +17,8 @@ def saved_mail_folder() -> str:
 @register.simple_tag
 def silent_parts() -> list[health.Heartbeat]:
     return health.silent()
+
+
+@register.simple_tag
+def menu(request: HttpRequest) -> dict[str, list[navigation.Entry]]:
+    return navigation.menu(request)

@@ -1,0 +1,50 @@
+"""One box that finds a record by its key or by any value that it arrived with."""
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+
+from config.admin.navigation import may_open
+from config.admin.records import RecordAdmin, add_outcomes
+from funnels.models import Funnel, Record
+from reliability.search import holds
+from storage.text import dumps, storable
+
+MOST = 50
+# One page reads at most this many records, and offers to go further back.
+STRETCH = 100_000
+
+
+def find(request: HttpRequest) -> HttpResponse:
+    if not may_open(request, Record):
+        raise PermissionDenied
+    text, before = storable(request.GET.get("q", "").strip()), request.GET.get("before", "")
+    records, older = _search(text, int(before) if before.isdecimal() and len(before) < 19 else 0) if text else ([], 0)
+    add_outcomes(records)
+    columns = RecordAdmin(Record, admin.site)
+    rows = [(each, columns.line(each), columns.time(each), _glimpse(each)) for each in records]
+    context = {"title": _("Find a record"), "text": text, "rows": rows, "older": older}
+    return render(request, "admin/home/found.html", admin.site.each_context(request) | context)
+
+
+def _search(text: str, before: int) -> tuple[list[Record], int]:
+    """What was found, and the id below which nothing has been read yet, if any is left."""
+    newest = Record.objects.order_by("-id").prefetch_related("funnel")
+    hashes = [Record.hash_of(pk, text) for pk in Funnel.objects.values_list("pk", flat=True)]
+    exact = [] if before else list(newest.filter(key_hash__in=hashes)[:MOST])
+    top = before or (newest.values_list("pk", flat=True).first() or 0) + 1
+    floor = max(top - STRETCH, 0)
+    stretch = newest.filter(holds(text, "key", "body"), pk__lt=top, pk__gte=floor)
+    found = list(stretch.exclude(pk__in=[each.pk for each in exact])[:MOST])
+    if len(found) == MOST:
+        floor = found[-1].pk
+    return exact + found, floor if newest.filter(pk__lt=floor).exists() else 0
+
+
+def _glimpse(record: Record) -> str:
+    values = record.body.values() if isinstance(record.body, dict) else [record.body]
+    shown = (each if isinstance(each, str) else dumps(each) for each in values if each not in (None, ""))
+    return Truncator(" · ".join(shown)[:200]).chars(140)
