@@ -62,6 +62,7 @@ MIDDLEWARE = [
     "config.admin.language.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "config.notices.middleware",
+    "config.versions.middleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "config.urls"

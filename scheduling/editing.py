@@ -18,6 +18,7 @@ from processors.models import Connection, Table
 from scheduling import schedules, starts
 from scheduling.engine.requests import Cause
 from scheduling.models import Schedule
+from scheduling.signals import funnel_edited
 from storage.locks import Lock, locked
 
 Parents = Sequence[tuple[Processor, str]]
@@ -34,6 +35,7 @@ def editing(funnel: Funnel) -> Iterator[None]:
     with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk):
         yield
         Graph(funnel).check()
+        funnel_edited.send(Funnel, funnel_id=funnel.pk)
 
 
 def save_funnel(funnel: Funnel) -> None:
@@ -43,6 +45,7 @@ def save_funnel(funnel: Funnel) -> None:
             funnel.paused_at, funnel.paused_until = stored.paused_at, stored.paused_until
             funnel.archived = stored.archived
         funnel.save()
+        funnel_edited.send(Funnel, funnel_id=funnel.pk)
         if not stored:
             return
         processors = list(funnel.processors.present())

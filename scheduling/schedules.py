@@ -14,6 +14,7 @@ from processors import zones
 from scheduling import starts
 from scheduling.engine.requests import Cause
 from scheduling.models import Schedule, Slot
+from scheduling.signals import funnel_edited
 from storage.locks import Lock, locked
 
 # After a long downtime, only this many of the missed slots get a line.
@@ -42,6 +43,7 @@ def save(schedule: Schedule, *, again_today: bool = False) -> None:
             held_back = takewhile(schedule.next_slot.__gt__, schedule.timetable.after(now))
             _log(schedule, held_back, Slot.Outcome.SKIPPED, Slot.Why.FIRED_TODAY)
         schedule.save()
+        funnel_edited.send(Schedule, funnel_id=schedule.funnel_id)
 
 
 def preview(schedule: Schedule, *, again_today: bool = False) -> Preview:

@@ -33,9 +33,9 @@ def link_to(thing: Any, text: object = None) -> SafeString:
     return format_html('<a href="{}">{}</a>', page, thing if text is None else text)
 
 
-def allowed(request: HttpRequest, permission: str) -> User:
-    """The signed-in user, who must have `permission`."""
-    if not (isinstance(request.user, User) and request.user.has_perm(permission)):
+def allowed(request: HttpRequest, *permissions: str) -> User:
+    """The signed-in user, who must have all of `permissions`."""
+    if not (isinstance(request.user, User) and request.user.has_perms(permissions)):
         raise PermissionDenied
     return request.user
 

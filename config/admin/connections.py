@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from config.admin.common import allowed, badge, link_to, when
+from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.kind_settings import KindSettings, described
 from config.forms import ConnectionForm
@@ -108,10 +109,10 @@ class ConnectionAdmin(EditorAdmin):
     def edit(self, request: HttpRequest, connection: Connection) -> HttpResponse:
         may_save, new, service = self.may_save(request, connection), not connection.pk, connection.service_class
         title = connection.name or _("Add a connection")
-        form = ConnectionForm(posted(request), instance=connection)
+        guard, form = EditGuard(request, connection), ConnectionForm(posted(request), instance=connection)
         settings = KindSettings(connection, connection.config, posted(request))
-        if all([form.is_valid(), settings.is_valid()]) and _secrets_may_stay(connection, settings):
-            editing.save_connection(connection, settings.config)
+        valid = all([form.is_valid(), settings.is_valid()]) and _secrets_may_stay(connection, settings)
+        if valid and guard.save(lambda: editing.save_connection(connection, settings.config)):
             return self.saved(request, connection, reverse(LIST), new=new)
         return self.form_page(
             request,
@@ -119,6 +120,7 @@ class ConnectionAdmin(EditorAdmin):
             [section(form, None), section(settings.form, service.title)],
             intro=service.help,
             may_save=may_save,
+            guard=guard,
             delete_url=not new and self.has_delete_permission(request) and page_of(connection, "delete"),
             **({} if new else overview(connection)),
         )

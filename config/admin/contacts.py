@@ -74,3 +74,21 @@ admin.site.unregister(User)
 class PersonAdmin(UserAdmin):
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [ContactInline] if obj else []
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return [] if _is_superuser(request.user) else ["is_superuser"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request, obj) and _within_reach(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and _within_reach(request, obj)
+
+
+def _is_superuser(user: Any) -> bool:
+    return bool(user and user.is_superuser)
+
+
+def _within_reach(request: HttpRequest, account: User | None) -> bool:
+    """Whoever could set a superuser's password would be one."""
+    return _is_superuser(request.user) or not _is_superuser(account)

@@ -13,8 +13,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin import examples, funnel_controls, funnel_overview, funnel_pages, uploads
+from config.admin import examples, funnel_controls, funnel_overview, funnel_pages, transfers, uploads, versions
 from config.admin.common import allowed
+from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.schedules import next_slot
 from config.forms import FunnelForm
@@ -89,6 +90,8 @@ class FunnelAdmin(EditorAdmin):
             *funnel_pages.urls(self),
             *uploads.urls(self),
             *examples.urls(self),
+            *transfers.urls(self),
+            *versions.urls(self),
             *super().get_urls(),
         ]
 
@@ -120,12 +123,11 @@ class FunnelAdmin(EditorAdmin):
         if (data := posted(request)) and not stored and not data.get("slug"):
             data = data.copy()
             data["slug"] = _free_slug(data.get("name", ""))
-        form = FunnelForm(data, instance=funnel)
+        guard, form = EditGuard(request, funnel), FunnelForm(data, instance=funnel)
         if not stored:
             form.fields["slug"].required = False
             form.fields["slug"].widget.attrs["placeholder"] = _("Made from the name")
-        if form.is_valid():
-            editing.save_funnel(funnel)
+        if form.is_valid() and guard.save(lambda: editing.save_funnel(funnel)):
             return self.saved(request, funnel, page_of(funnel), new=not stored)
         running = ["execution", "siblings", "auto_reprocess"]
         details = ["slug", "description", "owner", "deputy", "time_zone", "amount_field"]
@@ -143,6 +145,7 @@ class FunnelAdmin(EditorAdmin):
             sections,
             stored,
             may_save=may_save,
+            guard=guard,
             delete_url=stored and self.has_delete_permission(request) and page_of(funnel, "delete"),
         )
 

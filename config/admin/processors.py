@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from config.admin.common import allowed
+from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.kind_settings import KindSettings, described
 from config.admin.processor_forms import ParentsForm, RemovalForm, branch_label, parents_without, place_query
@@ -75,7 +76,7 @@ class ProcessorAdmin(EditorAdmin):
         may_save, new = self.may_save(request, processor), not processor.pk
         funnel, kind, data = processor.funnel, processor.kind_class, posted(request)
         title = processor.name or _("Add a processor")
-        form = ProcessorForm(data, instance=processor)
+        guard, form = EditGuard(request, processor), ProcessorForm(data, instance=processor)
         for name in _needless_fields(processor):
             del form.fields[name]
         settings = KindSettings(processor, processor.open_config, data)
@@ -83,9 +84,10 @@ class ProcessorAdmin(EditorAdmin):
         if all([form.is_valid(), settings.is_valid(), place.is_valid()]):
             try:
                 with editing.editing(funnel):
-                    editing.save_processor(processor, settings.config)
-                    place.save()
-                return self.saved(request, processor, page_of(funnel), new=new)
+                    if guard.save(lambda: editing.save_processor(processor, settings.config)):
+                        place.save()
+                if not guard.refused:
+                    return self.saved(request, processor, page_of(funnel), new=new)
             except SettingsError as error:
                 _show(error, processor, form, settings)
         sections = [
@@ -95,7 +97,7 @@ class ProcessorAdmin(EditorAdmin):
             section(form, _("Timing (%(zone)s)") % {"zone": funnel.time_zone}, TIMING, folded=True),
             section(form, _("Limits and cost"), LIMITS, folded=True),
         ]
-        return self.form_page(request, title, sections, funnel, intro=kind.help, may_save=may_save)
+        return self.form_page(request, title, sections, funnel, intro=kind.help, may_save=may_save, guard=guard)
 
     def remove(self, request: HttpRequest, processor: Processor) -> HttpResponse:
         funnel = processor.funnel

@@ -6,6 +6,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.common import allowed, when
+from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted
 from config.admin.schedule_form import SwitchedScheduleForm, outlook
 from funnels.models import Funnel
@@ -62,9 +63,9 @@ class ScheduleAdmin(EditorAdmin):
 
     def edit(self, request: HttpRequest, schedule: Schedule) -> HttpResponse:
         may_save, new = self.may_save(request, schedule), not schedule.pk
-        form = SwitchedScheduleForm(posted(request), schedule)
-        if form.is_valid() and "preview" not in request.POST:
-            schedules.save(schedule, again_today=form.cleaned_data["again_today"])
+        guard, form = EditGuard(request, schedule), SwitchedScheduleForm(posted(request), schedule)
+        ready = form.is_valid() and "preview" not in request.POST
+        if ready and guard.save(lambda: schedules.save(schedule, again_today=form.cleaned_data["again_today"])):
             return self.saved(request, schedule, page_of(schedule.funnel), new=new)
         return self.page(
             request,
@@ -73,6 +74,7 @@ class ScheduleAdmin(EditorAdmin):
             schedule.funnel,
             form=form,
             may_save=may_save,
+            guard=guard,
             delete_url=not new and self.has_delete_permission(request) and page_of(schedule, "delete"),
             **outlook(form),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from django import forms
@@ -14,7 +15,7 @@ from django.utils.translation import gettext as _
 from config.forms import ConnectionForm, FunnelForm, ProcessorForm, ScheduleForm
 from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, parsing
 from funnels.graph import Graph
-from funnels.models import Branch, Funnel, Processor
+from funnels.models import Branch, Funnel, Processor, Version
 from processors import registry
 from processors.failures import Broken
 from processors.forms import SettingsError, bind, refuse_unknown, suggestion
@@ -25,6 +26,15 @@ from scheduling.models import Schedule
 Section = dict[str, Any]
 Groups = Mapping[str, Mapping[str, str]]
 _NOTHING = ("", "~", "null")
+
+
+class Trust(Enum):
+    """What a file may do to connections."""
+
+    USE = auto()
+    CHANGE = auto()
+    # Also send stored secrets to a new address. Whoever runs a command can read them anyway.
+    FULL = auto()
 
 
 @dataclass
@@ -38,27 +48,38 @@ def import_bytes(content: bytes, *, force: bool = False) -> Imported:
     return import_document(parsing.parse(content), force=force)
 
 
-def import_document(document: Any, *, force: bool = False) -> Imported:
-    """Raises SettingsError, with the place, and then changes nothing."""
+def import_document(
+    document: Any,
+    *,
+    force: bool = False,
+    replace: bool = True,
+    trust: Trust = Trust.FULL,
+    restoring: Version | None = None,
+) -> Imported:
+    """Raises SettingsError, with the place, and then changes nothing.
+
+    With `restoring`, the funnel and its processors are found by that version's ids before their names.
+    """
     document = _section(document)
     if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
         raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
     warnings = []
     with transaction.atomic():
-        funnel, created = _save_funnel(document)
+        funnel, created = _save_funnel(document, replace, restoring)
         with editing.editing(funnel), timezone.override(funnel.zone):
             with _inside("connections"):
                 for name, section in _section(document.get("connections", "")).items():
                     with _inside(name):
-                        warnings += _save_connection(name, _section(section))
+                        warnings += _save_connection(name, _section(section), trust)
             with _inside("processors"):
-                _save_processors(funnel, document.get("processors"), force)
+                sections = {} if restoring and not document["processors"] else _sections(document.get("processors"))
+                _save_processors(funnel, sections, force, restoring)
             with _inside("schedule"):
                 _save_schedule(funnel, document.get("schedule", ""))
     return Imported(funnel, created, warnings + Graph(funnel).warnings())
 
 
-def _save_funnel(document: Section) -> tuple[Funnel, bool]:
+def _save_funnel(document: Section, replace: bool, restoring: Version | None) -> tuple[Funnel, bool]:
     values = _flat(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
     values = {"name": values.get("slug", ""), **_filled(values)}
     for role in ("owner", "deputy"):
@@ -67,32 +88,48 @@ def _save_funnel(document: Section) -> tuple[Funnel, bool]:
                 raise SettingsError(_("There is no user “%(name)s”.") % {"name": name}, role)
             values[role] = user.pk
     stored = Funnel.objects.filter(slug=str(values.get("slug", "")).strip()).first()
+    if restoring:
+        stored = Funnel.objects.get(pk=restoring.funnel_id)
+    elif stored and not replace:
+        raise SettingsError(_("The funnel “%(name)s” already has this slug.") % {"name": stored}, "slug")
     funnel: Funnel = _bound(FunnelForm, values, stored or Funnel(), FUNNEL_GROUPS).instance
     editing.save_funnel(funnel)
     return funnel, stored is None
 
 
-def _save_connection(name: str, section: Section) -> list[str]:
+def _save_connection(name: str, section: Section, trust: Trust) -> list[str]:
     """Returns its warnings."""
     stored = Connection.objects.filter(name=name).first()
     # A connection is shared, so what the file leaves out stays as it is.
     kind = _kind(section.pop("kind", stored.kind if stored else ""), registry.services())
     if stored and stored.kind != kind:
         raise SettingsError(_("It already exists, with the kind %(kind)s.") % {"kind": stored.kind}, "kind")
+    if not stored and trust == Trust.USE:
+        raise SettingsError(_("There is no such connection. Ask an administrator to add it."))
     connection = stored or Connection(kind=kind)
+    limit = connection.calls_per_second
     refuse_unknown(section, ["kind", "calls_per_second", *connection.settings_form.base_fields])
     shared = {"name": name, "calls_per_second": section.pop("calls_per_second", connection.calls_per_second)}
     _bound(ConnectionForm, shared, connection)
     before, given = connection.config, _filled({**connection.config, **section})
     whole = connection.with_stored_secrets(given)
-    editing.save_connection(connection, connection.settings_form.parse(whole))
+    form = connection.settings_form
+    if trust == Trust.USE:
+        current = form.parse(connection.with_stored_secrets(_filled(before)))
+        has_secrets = any(name in given for name in form.secret_names())
+        if has_secrets or limit != connection.calls_per_second or form.parse(whole) != current:
+            raise SettingsError(_("The file changes this connection, which takes an administrator."))
+        return []
+    editing.save_connection(connection, form.parse(whole))
     moved = any(before.get(field) != connection.config.get(field) for field in connection.service_class.address_fields)
     if moved and whole != given:
+        if trust != Trust.FULL:
+            raise SettingsError(_("The address has changed, so enter this again."), min(whole.keys() - given.keys()))
         return [_("The address of “%(name)s” has changed, and its stored secrets now go there.") % {"name": name}]
     return []
 
 
-def _save_processors(funnel: Funnel, listed: Any, force: bool) -> None:
+def _sections(listed: Any) -> dict[str, Section]:
     if not isinstance(listed, list) or not listed:
         raise SettingsError(_("Expected a list of processors, each with a name and a kind."))
     sections: dict[str, Section] = {}
@@ -103,15 +140,23 @@ def _save_processors(funnel: Funnel, listed: Any, force: bool) -> None:
                 raise SettingsError(_("It has no name."))
         if sections.setdefault(name.strip(), section) is not section:
             raise SettingsError(_("Two processors have this name."), name)
+    return sections
 
+
+def _save_processors(funnel: Funnel, sections: dict[str, Section], force: bool, restoring: Version | None) -> None:
     unmatched = {each.name: each for each in funnel.processors.present()}
     renamed = {name: str(each["was"]) for name, each in sections.items() if "was" in each and name not in unmatched}
+    if restoring:
+        names = {each.pk: name for name, each in unmatched.items()}
+        renamed = {name: names[pk] for name, pk in restoring.processor_ids.items() if pk in names}
     matched = {name: unmatched.pop(old) for name, old in renamed.items() if old in unmatched}
-    matched |= {name: unmatched.pop(name) for name in sections if name in unmatched}
+    matched |= {name: unmatched.pop(name) for name in sections if name in unmatched and name not in matched}
     for processor in unmatched.values():
         try:
             editing.remove_processor(processor, force=force)
         except editing.NeedsConfirmation as error:
+            if restoring:
+                raise
             hint = _("To rename it, write `was: %(name)s`; to remove it, use --force.") % {"name": processor.name}
             raise editing.NeedsConfirmation(f"{error.message} {hint}", *error.place) from None
 

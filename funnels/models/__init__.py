@@ -1,6 +1,7 @@
 from funnels.models.graph import Branch, Funnel, Link, Mode, Processor, Progress
 from funnels.models.records import UNFINISHED, DayTotal, Packet, Permit, Reason, Record, State
 from funnels.models.runs import Reach, Run, RunQuerySet, Status, Trigger
+from funnels.models.versions import Version
 
 __all__ = [
     "UNFINISHED",
@@ -21,4 +22,5 @@ __all__ = [
     "State",
     "Status",
     "Trigger",
+    "Version",
 ]

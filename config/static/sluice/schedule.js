@@ -21,7 +21,7 @@
     body.set("preview", "1");
     const fresh = await fetchForm(form.action, body).catch(() => null);
     if (turn !== asked) return;
-    form.querySelector(".errornote").hidden = Boolean(fresh);
+    form.querySelector(".errornote:not(.stale)").hidden = Boolean(fresh);
     if (!fresh) return;
     form.querySelector(".outlook").replaceChildren(...fresh.querySelector(".outlook").childNodes);
     form.querySelector(".entry-again_today").hidden = fresh.querySelector(".entry-again_today").hidden;
@@ -65,7 +65,7 @@
       form.replaceWith(refused);
       refused.querySelector(".entry:has(.errorlist) :is(input, select)")?.focus();
     } catch {
-      form.querySelector(".errornote").hidden = save.disabled = false;
+      form.querySelector(".errornote:not(.stale)").hidden = save.disabled = false;
     }
   });
 })();

@@ -1,0 +1,22 @@
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from config.funnel_file import exporting, importing, parsing
+from funnels.models import Funnel
+from scheduling import control
+from storage.text import dumps
+
+
+def duplicate(funnel: Funnel, name: str, slug: str, user: User) -> Funnel:
+    """The copy is paused: it has none of the original's keys, so it could send the same records again."""
+    with transaction.atomic():
+        document = {**exporting.document(funnel), "connections": {}, "name": name, "slug": slug}
+        originals = {each.name: each for each in funnel.processors.present()}
+        for section in document["processors"]:
+            secrets = originals[section["name"]].secrets
+            if section["kind"] == "webhook":
+                secrets.pop("token", None)
+            section["config"] = {**section.get("config", {}), **secrets}
+        copy = importing.import_document(parsing.parse(dumps(document).encode()), replace=False).funnel
+        control.pause(copy, user)
+    return copy
