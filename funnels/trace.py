@@ -17,6 +17,7 @@ class Stop:
     # Field by field: [before, after]. None stands for a field that is not there.
     changes: dict[str, list[Any]]
     explanation: str
+    output: Any
 
 
 def revisions(funnel: Funnel, key: str) -> QuerySet[Record]:
@@ -33,7 +34,7 @@ def stops(record: Record) -> list[Stop]:
         passed_on = heirs[-1].data if heirs and packet.state == State.DONE else None
         output = packet.output if passed_on is None else passed_on
         changes = difference(packet.input, output) if output is not None else {}
-        found.append(Stop(packet, packet.input, changes, explain(packet, record.funnel)))
+        found.append(Stop(packet, packet.input, changes, explain(packet, record.funnel), output))
     return found
 
 

@@ -44,6 +44,8 @@ class Visit:
     failure: Failure | None = None
     # What would be sent or written.
     sends: Any = None
+    # It has been sent before, and would not be again.
+    repeat: bool = False
     notes: list[str] = field(default_factory=list)
     # What it would cost, and what this try did.
     tokens: int = 0
@@ -62,7 +64,7 @@ class Visit:
         elif self.outcome.branch != Branch.NEXT:
             said = _("Goes to %(branch)s.") % {"branch": Branch(self.outcome.branch).label}
         else:
-            said = _("Passes on.") if self.sends is None else _("Would be sent.")
+            said = _("Passes on.") if self.sends is None or self.repeat else _("Would be sent.")
         return " ".join([*self.notes, said, str(self.outcome.note) if self.outcome else ""]).strip()
 
 
@@ -180,6 +182,7 @@ def _handle(kind: Kind, item: Item, visit: Visit) -> None:
         if isinstance(kind, Send):
             key = digest(storable(sends.key_of(kind, item)))
             if IdempotencyKey.objects.filter(processor_id=kind.context.processor_id or 0, digest=key, state="done"):
+                visit.repeat = True
                 visit.notes.append(_("It has already been sent, and a real run would not send it again."))
     elif isinstance(kind, Step):
         visit.outcome = kind.handle(item)

@@ -6,6 +6,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.html import format_html
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
@@ -113,7 +114,9 @@ class ConnectionAdmin(EditorAdmin):
         settings = KindSettings(connection, connection.config, posted(request))
         valid = all([form.is_valid(), settings.is_valid()]) and _secrets_may_stay(connection, settings)
         if valid and guard.save(lambda: editing.save_connection(connection, settings.config)):
-            return self.saved(request, connection, reverse(LIST), new=new)
+            back = request.GET.get("next", "")
+            target = back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else reverse(LIST)
+            return self.saved(request, connection, target, new=new)
         return self.form_page(
             request,
             title,

@@ -13,7 +13,16 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin import examples, funnel_controls, funnel_overview, funnel_pages, transfers, uploads, versions
+from config.admin import (
+    dry_runs,
+    examples,
+    funnel_controls,
+    funnel_overview,
+    funnel_pages,
+    transfers,
+    uploads,
+    versions,
+)
 from config.admin.common import allowed
 from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
@@ -88,6 +97,7 @@ class FunnelAdmin(EditorAdmin):
             path("<int:object_id>/passport/", view(self.passport_view), name="funnels_funnel_passport"),
             path("<int:object_id>/operate/", view(require_POST(self.operate_view)), name="funnels_funnel_operate"),
             *funnel_pages.urls(self),
+            *dry_runs.urls(self),
             *uploads.urls(self),
             *examples.urls(self),
             *transfers.urls(self),

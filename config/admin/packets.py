@@ -26,9 +26,13 @@ TONES: dict[str, Tone] = {
 }
 
 
-def packet_badge(packet: Packet) -> str:
+def packet_tone(packet: Packet) -> Tone:
     needs_person = packet.state == State.WAITING and packet.permit != Permit.RELEASED
-    return badge(packet.get_state_display(), "warn" if needs_person else TONES.get(packet.state, "idle"))
+    return "warn" if needs_person else TONES.get(packet.state, "idle")
+
+
+def packet_badge(packet: Packet) -> str:
+    return badge(packet.get_state_display(), packet_tone(packet))
 
 
 @admin.register(Packet)

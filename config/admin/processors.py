@@ -5,20 +5,22 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from config.admin import kind_layout, trial
 from config.admin.common import allowed
 from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
-from config.admin.kind_settings import KindSettings, described
+from config.admin.kind_settings import KindSettings
 from config.admin.processor_forms import ParentsForm, RemovalForm, branch_label, parents_without, place_query
 from config.admin.schedules import chosen_funnel
 from config.forms import ProcessorForm
 from funnels.graph import Graph
 from funnels.models import Processor
 from processors import registry
-from processors.contract import Source, Upsert
+from processors.contract import Upsert
 from processors.failures import Broken
 from processors.forms import SettingsError
 from scheduling import editing
@@ -33,6 +35,9 @@ class ProcessorAdmin(EditorAdmin):
         """Keeps it out of the index."""
         return {}
 
+    def get_urls(self) -> list[URLPattern]:
+        return [*trial.urls(self), *super().get_urls()]
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return redirect("admin:funnels_funnel_changelist")
 
@@ -43,12 +48,7 @@ class ProcessorAdmin(EditorAdmin):
         kinds, query = registry.kinds(), f"funnel={funnel.pk}&{place_query(request.GET)}"
         if (kind := request.GET.get("kind", "")) in kinds:
             return self.guarded(self.edit, request, Processor(funnel=funnel, kind=kind))
-        sources = {name: each for name, each in kinds.items() if issubclass(each, Source)}
-        groups = [(_("Sources: where records come from"), described(sources, query))]
-        if funnel.processors.present().exists():
-            steps = {name: each for name, each in kinds.items() if name not in sources}
-            groups.insert(0, (_("Steps: what is done with records"), described(steps, query)))
-            groups = groups[:1] if "after" in request.GET else groups
+        groups = kind_layout.groups(funnel, query, steps_only="after" in request.GET)
         return self.page(request, "choose", _("Add a processor"), funnel, groups=groups)
 
     def change_view(
@@ -92,12 +92,21 @@ class ProcessorAdmin(EditorAdmin):
                 _show(error, processor, form, settings)
         sections = [
             section(form, None, ["name", "mode", "read_back"]),
-            section(settings.form, kind.title),
+            *kind_layout.sections(request, settings.form, kind.title),
             section(place, _("Place in the funnel")),
             section(form, _("Timing (%(zone)s)") % {"zone": funnel.time_zone}, TIMING, folded=True),
             section(form, _("Limits and cost"), LIMITS, folded=True),
         ]
-        return self.form_page(request, title, sections, funnel, intro=kind.help, may_save=may_save, guard=guard)
+        return self.form_page(
+            request,
+            title,
+            sections,
+            funnel,
+            **trial.panel(request, processor, place),
+            intro=kind.help,
+            may_save=may_save,
+            guard=guard,
+        )
 
     def remove(self, request: HttpRequest, processor: Processor) -> HttpResponse:
         funnel = processor.funnel

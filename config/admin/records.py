@@ -11,9 +11,9 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from config.admin import timeline
 from config.admin.common import Tone, badge, when
-from config.admin.operations import FunnelFilter, OperationsAdmin, as_json, as_text, key_hashes, short
-from config.admin.packets import packet_badge
+from config.admin.operations import FunnelFilter, OperationsAdmin, as_json, key_hashes, short
 from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
 from reliability import reconciliation
@@ -130,17 +130,5 @@ class RecordAdmin(OperationsAdmin):
         return badge(LINES[record.result], TONES.get(record.result, "idle"))
 
     def details(self, request: HttpRequest, record: Record) -> dict[str, Any]:
-        entries = dict(record.entries.values_list("packet_id", "pk"))
-        stops = [
-            {
-                "packet": stop.packet,
-                "badge": packet_badge(stop.packet),
-                "time": when(stop.packet.finished_at or stop.packet.created_at, record.funnel.zone),
-                "explanation": stop.explanation,
-                "changes": [(name, *map(as_text, pair)) for name, pair in stop.changes.items()],
-                "entry": entries.get(stop.packet.pk),
-            }
-            for stop in trace.stops(record)
-        ]
         others = trace.revisions(record.funnel, record.key).exclude(pk=record.pk).reverse().only("revision")
-        return {"stops": stops, "body": as_json(record.body), "revisions": others[:20]}
+        return {**timeline.context(record), "body": as_json(record.body), "revisions": others[:20]}
