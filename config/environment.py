@@ -33,6 +33,10 @@ def read(name: str, default: str, parse: Callable[[str], T], expected: str) -> T
         raise ImproperlyConfigured(f"{name} must be {expected}.") from error
 
 
+def choice(name: str, default: str, choices: tuple[str, ...]) -> str:
+    return read(name, default, lambda value: choices[choices.index(value.lower())], f"one of {', '.join(choices)}")
+
+
 def positive(value: str) -> int:
     if int(value) < 1:
         raise ValueError(value)

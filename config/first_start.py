@@ -4,11 +4,14 @@ import os
 import secrets
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.utils.translation import gettext as _
 
+from config import proxies
 from config.funnel_file import importing, parsing
 from funnels.models import Funnel, Processor
 from processors.contract import Arrival
@@ -34,6 +37,15 @@ def make_admin() -> str | None:
     password = secrets.token_urlsafe(12)
     User.objects.create_superuser("admin", settings.SLUICE_ADMIN_EMAIL, password)
     return password
+
+
+def demo_warning(host: str) -> str:
+    if proxies.is_loopback(host) and proxies.is_loopback(urlsplit(settings.SLUICE_URL).hostname or ""):
+        return ""
+    return _(
+        "Warning: the demo's webhook token is public, and other machines can reach this server. "
+        "Anyone can post to the demo until you change the token or archive its funnel."
+    )
 
 
 @transaction.atomic

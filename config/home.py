@@ -1,8 +1,5 @@
-"""The home folder, and the keys generated in it."""
+"""The home folder."""
 
-import os
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -21,18 +18,3 @@ def prepare(configured: str) -> Path:
     except OSError as error:
         raise ImproperlyConfigured(f"SLUICE_HOME: cannot use {home}: {error.strerror}.") from error
     return home
-
-
-def stored_key(path: Path, generate: Callable[[], str]) -> str:
-    """The key in `path`, made on first use and readable by its owner alone."""
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(generate() + "\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            # A link fails if the name is taken, so processes that start together agree on one key.
-            try:
-                os.link(draft.name, path)
-            except FileExistsError:
-                return path.read_text().strip()
-    return path.read_text().strip()

@@ -1,16 +1,18 @@
 """`POST /hooks/<token>`."""
 
+import io
 import logging
 from typing import Any
 
 from django import db
+from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from config import posts
+from config import posts, throttling
 from funnels.models import Processor
 from processors import signatures
 from processors.contract import Arrival
@@ -28,15 +30,27 @@ def hook(request: HttpRequest, token: str) -> HttpResponse:
         sources = events.listening(Processor.hook_address(token))
         if not sources:
             return _reply(404, {"error": _("There is no webhook at this address.")})
+        if not throttling.allows_post(sources[0].pk):
+            refusal = _reply(429, {"error": _("Too many posts. Send it again in a second.")})
+            refusal["Retry-After"] = 1
+            return refusal
+        _measure_chunks(request)
         return _receive(sources[0], request)
     except RequestDataTooBig:
         return _reply(413, {"error": _("The post is over 10 MB.")})
     except (posts.Unreadable, UnreadablePostError) as problem:
         return _reply(400, {"error": str(problem)})
     except (db.Error, Broken) as error:
-        logger.error("A post could not be stored: %s", " ".join(str(error).split()))
+        logger.error("A post could not be stored: %s", error)
         db.connection.close()
         return _reply(503, {"error": _("It could not be stored. Send it again.")})
+
+
+def _measure_chunks(request: HttpRequest) -> None:
+    """Some servers, such as gunicorn, give a chunked body no length, and Django would take it for empty."""
+    if not request.META.get("CONTENT_LENGTH") and request.META.get("wsgi.input_terminated"):
+        body = request.META["wsgi.input"].read(settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1)
+        request.META["CONTENT_LENGTH"], request._stream = str(len(body)), io.BytesIO(body)
 
 
 def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
@@ -59,6 +73,6 @@ def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
 
 def _reply(status: int, content: Any) -> HttpResponse:
     response = HttpResponse(dumps(content) + "\n", "application/json; charset=utf-8", status)
-    # Django would log a 5xx with its path, which holds the token.
+    # The cause is in the log or in the queue already.
     response._has_been_logged = True  # type: ignore[attr-defined]
     return response

@@ -1,13 +1,14 @@
 """Django settings. Everything a user may change comes from the environment: see docs/reference.md."""
 
-import base64
 import secrets
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 from django.utils.translation import gettext_lazy as _
 
 from config import environment as env
-from config import home
+from config import home, logs
+from storage.private import stored_key
 
 SLUICE_HOME = home.prepare(env.text("SLUICE_HOME"))
 SLUICE_URL = env.read("SLUICE_URL", "http://127.0.0.1:8000", env.public_url, "an http or https address")
@@ -22,19 +23,34 @@ SLUICE_TELEGRAM_URL = env.read(
     "SLUICE_TELEGRAM_URL", "https://api.telegram.org", env.public_url, "an http or https address"
 )
 SLUICE_ADMIN_EMAIL = env.text("SLUICE_ADMIN_EMAIL", "admin@localhost")
-SECRET_KEY = env.text("SECRET_KEY") or home.stored_key(SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50))
-SLUICE_ENCRYPTION_KEYS = (
-    env.text("SLUICE_ENCRYPTION_KEYS")
-    or home.stored_key(
-        SLUICE_HOME / "encryption.key", lambda: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
-    )
-).split(",")
+SECRET_KEY = env.text("SECRET_KEY") or stored_key(SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50))
+# When empty, the keys are in the home: see processors.keys.
+SLUICE_ENCRYPTION_KEYS = env.text("SLUICE_ENCRYPTION_KEYS").replace(",", " ").split()
+SLUICE_TRUSTED_PROXIES = env.read(
+    "SLUICE_TRUSTED_PROXIES", "127.0.0.0/8,::1", env.networks, "a list of addresses or ranges, such as 10.1.0.0/16"
+)
+SLUICE_HOOK_RATE = env.read("SLUICE_HOOK_RATE", "2000", env.positive, "a whole number above zero")
+SLUICE_METRICS_TOKEN = env.text("SLUICE_METRICS_TOKEN")
 
 DEBUG = False
 _public = urlsplit(SLUICE_URL)
 ALLOWED_HOSTS = [_public.hostname, "127.0.0.1", "localhost", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
+SECURE_SSL_HOST = _public.netloc
+# Senders and monitors do not follow redirects.
+SECURE_REDIRECT_EXEMPT = [r"^hooks/", r"^(health|metrics)/?$"]
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if SECURE_SSL_REDIRECT else 0
+# HSTS for subdomains, and preloading, would bind sites that are not Sluice's.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_LOCKOUT_CALLABLE = "config.throttling.locked_out"
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_ENABLE_ADMIN = AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 
 INSTALLED_APPS = [
     "config",
@@ -45,6 +61,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django.forms",
+    "axes",
     "django_q",
     "processors",
     "funnels",
@@ -52,6 +69,7 @@ INSTALLED_APPS = [
     "scheduling",
 ]
 MIDDLEWARE = [
+    "config.proxies.middleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -64,6 +82,7 @@ MIDDLEWARE = [
     "config.notices.middleware",
     "config.versions.middleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "config.urls"
 WSGI_APPLICATION = "config.wsgi.application"
@@ -110,7 +129,7 @@ WHITENOISE_USE_FINDERS = True
 
 _mail = env.read("EMAIL_URL", "", env.mail, "an address such as smtp+tls://user:password@host:587")
 SLUICE_MAIL_IS_SAVED = not _mail
-EMAIL_BACKEND = "django.core.mail.backends.filebased.EmailBackend"
+EMAIL_BACKEND = "config.saved_mail.EmailBackend"
 EMAIL_FILE_PATH = SLUICE_HOME / "mail"
 EMAIL_TIMEOUT = 30
 globals().update({name: value for name, value in _mail.items() if value is not None})
@@ -136,16 +155,6 @@ Q_CLUSTER = {
     "log_level": "WARNING",
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {
-        # Django's warning about a 4xx reply holds the path, and a webhook's path is its token.
-        "django.request": {"level": "ERROR"},
-        "waitress.queue": {"level": "ERROR"},
-        "urllib3": {"level": "ERROR"},
-    },
-}
+LOGGING = logs.configuration(
+    env.choice("SLUICE_LOG_LEVEL", "warning", logs.LEVELS), env.choice("SLUICE_LOG_FORMAT", "text", logs.FORMATS)
+)

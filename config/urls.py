@@ -8,5 +8,6 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
     re_path(r"^health/?$", monitoring.health, name="health"),
+    re_path(r"^metrics/?$", monitoring.metrics, name="metrics"),
     re_path(r"^hooks/(?P<token>[^/]+)/?$", hooks.hook, name="hook"),
 ]

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -48,7 +49,7 @@ class Lease:
         self._stop, self._over = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[self._keep], daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

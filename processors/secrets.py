@@ -4,31 +4,27 @@ import json
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-from django.conf import settings
+from cryptography.fernet import InvalidToken
 from django.utils.translation import gettext as _
 
+from processors import keys
 from processors.failures import Broken
 
 SHORTEST_REDACTED = 4
 
 
-def _cipher() -> MultiFernet:
-    try:
-        return MultiFernet([Fernet(key.strip()) for key in settings.SLUICE_ENCRYPTION_KEYS])
-    except ValueError:
-        raise Broken(_("SLUICE_ENCRYPTION_KEYS must hold Fernet keys, separated by commas.")) from None
-
-
 def seal(values: dict[str, str]) -> str:
-    return _cipher().encrypt(json.dumps(values).encode()).decode() if values else ""
+    if not values:
+        return ""
+    keys.make_first()
+    return keys.cipher().encrypt(json.dumps(values).encode()).decode()
 
 
 def unseal(sealed: str) -> dict[str, str]:
     if not sealed:
         return {}
     try:
-        return dict(json.loads(_cipher().decrypt(sealed)))
+        return dict(json.loads(keys.cipher().decrypt(sealed.removeprefix(keys.LOST))))
     except InvalidToken:
         raise Broken(
             _(

@@ -12,6 +12,7 @@ from django import db
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from funnels import log_context
 from funnels.leases import Halt, Lease, LeaseLost
 from funnels.models import Processor
 from funnels.parcels import Parcel, Result, Sent, Wait
@@ -98,7 +99,9 @@ class Calls:
         if (threads := min(self.processor.parallel_calls, len(parts))) <= 1:
             work()
             return results
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(
+            threads, initializer=log_context.current.set, initargs=(log_context.current.get(),)
+        ) as pool:
             try:
                 for future in [pool.submit(work_in_thread) for _thread in range(threads)]:
                     future.result()

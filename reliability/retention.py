@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
+from axes.models import AccessAttempt
 from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -51,6 +52,7 @@ def batches() -> Batches:
     yield from deleting("actions", Action.objects.filter(at__lt=now - HASHES).exclude(entry__status="open"))
     yield from deleting("tasks", Task.objects.filter(stopped__lt=now - CLOSED_ENTRY_BODIES))
     yield from deleting("sessions", Session.objects.filter(expire_date__lt=now))
+    yield from deleting("failed sign-ins", AccessAttempt.objects.filter(attempt_time__lt=now - timedelta(days=1)))
 
 
 def deleting(what: str, rows: QuerySet[Any]) -> Batches:

@@ -102,7 +102,7 @@ def supervise(stop: threading.Event) -> None:
                 database_was_down = False
             except db.Error as error:
                 if not database_was_down:
-                    logger.warning("Waiting for the database: %s", " ".join(str(error).split()))
+                    logger.warning("Waiting for the database: %s", error)
                 database_was_down = True
                 db.connection.close()
             # On the second, which is where slots fall.

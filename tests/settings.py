@@ -5,6 +5,8 @@ import os
 import shutil
 import tempfile
 
+from cryptography.fernet import Fernet
+
 _home = tempfile.mkdtemp(prefix="sluice-test-")
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(
@@ -13,6 +15,7 @@ os.environ.update(
     SLUICE_TIME_ZONE="Europe/Moscow",
     SLUICE_MAX_RUNS="5",
     SLUICE_ALLOWED_NETWORKS="127.0.0.0/8",
+    SLUICE_ENCRYPTION_KEYS=Fernet.generate_key().decode(),
     EMAIL_URL="",
 )
 # Set even when empty, so that a developer's .env cannot point the tests at real data.

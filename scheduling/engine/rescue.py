@@ -1,12 +1,13 @@
 """Runs whose worker has died."""
 
+import logging
 from dataclasses import replace
 
 from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import packets
+from funnels import log_context, packets
 from funnels.models import Permit, Run, RunQuerySet, State, Status, Trigger
 from scheduling.engine import following, requests
 from scheduling.engine.requests import Cause
@@ -14,6 +15,7 @@ from storage.locks import Lock, locked
 
 # A source whose reading keeps killing its worker has no packet to blame, so it stops after this many.
 MOST_RESCUED_READS = 5
+logger = logging.getLogger(__name__)
 
 
 def expired() -> RunQuerySet:
@@ -27,6 +29,8 @@ def rescue(dead: Run) -> None:
         run.status, run.finished_at, run.lease_until = Status.INTERRUPTED, timezone.now(), None
         run.error = _("Its worker stopped before it had finished.")
         run.save(update_fields=["status", "finished_at", "lease_until", "error"])
+        with log_context.inside(run):
+            logger.info("Run %s: handled %s, failed %s.", run.status, run.handled, run.failed)
         packets.at([run.processor], State.RUNNING).filter(run_id=run.pk).update(
             state=State.WAITING,
             permit=Permit.WITHDRAWN if run.cancel_requested else Permit.RELEASED,

@@ -4,6 +4,7 @@ import logging
 
 from django.utils import timezone
 
+from funnels import log_context
 from funnels.leases import Lease, LeaseLost
 from funnels.models import Run, Status
 from funnels.parcels import Parcel
@@ -24,13 +25,15 @@ def perform(run: Run) -> Run | None:
 
     If the database fails, the error is raised and the run is left to the rescue.
     """
-    with Lease(run) as lease:
+    with log_context.inside(run), Lease(run) as lease:
         job = Job(run, lease)
         try:
             _prepare(job)
             if run.reads and not job.fault and isinstance(job.kind, PollingSource):
                 reading.read(job, job.kind)
-            return _work(job)
+            following_run = _work(job)
+            logger.info("Run %s: handled %s, failed %s.", run.status, run.handled, run.failed)
+            return following_run
         except LeaseLost:
             logger.warning("Run %s of funnel %s lost its lease, and has stopped.", run.pk, run.funnel.slug)
             return None

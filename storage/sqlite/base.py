@@ -1,7 +1,9 @@
 """Django's SQLite backend, with WAL and a fair wait for the write lock."""
 
+import os
 import sqlite3
 import time
+from contextlib import suppress
 from typing import Any
 
 from django.db.backends.sqlite3 import base
@@ -12,6 +14,10 @@ POLL_SECONDS = 0.001
 class DatabaseWrapper(base.DatabaseWrapper):
     def get_new_connection(self, conn_params: dict[str, Any]) -> sqlite3.Connection:
         connection: sqlite3.Connection = super().get_new_connection(conn_params)
+        # A new file is for its owner alone, and SQLite gives the journal files the same mode.
+        with suppress(OSError):
+            if not os.path.getsize(conn_params["database"]):
+                os.chmod(conn_params["database"], 0o600)
         self._insist(connection, "PRAGMA journal_mode=WAL")
         return connection
 

@@ -4,15 +4,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management import call_command
 from django.core.management.base import CommandParser
-from django.core.servers.basehttp import get_internal_wsgi_application
 from django.utils.translation import gettext as _
-from waitress.server import create_server
 
-from config import first_start
+from config import first_start, web_server
 from config.management import base
+from processors import keys
 from scheduling import supervisor
-
-THREADS = 16
 
 
 class Command(base.Command):
@@ -28,16 +25,20 @@ class Command(base.Command):
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         try:
-            server = create_server(get_internal_wsgi_application(), host=host, port=port, threads=THREADS, ident="")
+            server = web_server.listen(host, port)
         except (OSError, ValueError, OverflowError) as error:
             place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
             raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
         first_start.assume_address(host, port)
         call_command("migrate", verbosity=0)
+        keys.verify()
+        keys.make_first()
         if password := first_start.make_admin():
             self.say(_("Sign in as admin with the password %(password)s (shown only now).") % {"password": password})
         if demo:
             first_start.load_examples()
+            if warning := first_start.demo_warning(host):
+                self.stderr.write(warning)
         threading.Thread(target=server.run, daemon=True).start()
         self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
         self.stdout.flush()

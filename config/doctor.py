@@ -1,0 +1,124 @@
+"""What `doctor` looks at. Each look ends in a finding, with the cure if something is wrong."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from django import db
+from django.conf import settings
+from django.core import mail
+from django.db.migrations.executor import MigrationExecutor
+from django.template.defaultfilters import filesizeformat
+from django.utils.translation import gettext as _
+
+from processors import keys
+from processors.failures import Broken
+from reliability import health
+from reliability.models import Message
+
+LEAST_FREE_BYTES = 500 * 1024 * 1024
+
+
+class Finding(NamedTuple):
+    status: str
+    detail: str
+    cure: str = ""
+
+
+def examine() -> Iterator[tuple[str, Finding]]:
+    yield "database", (database := _database())
+    skipped = Finding("skipped", _("Not checked until the database is in order."))
+    migrations = _guarded(_migrations) if database.status == "ok" else skipped
+    yield "migrations", migrations
+    ready = migrations.status == "ok"
+    yield "workers", _guarded(_workers) if ready else skipped
+    yield "mail", _guarded(lambda: _mail(ready))
+    yield "keys", _guarded(_keys) if ready else skipped
+    yield "disk", _disk()
+
+
+def _guarded(look: Callable[[], Finding]) -> Finding:
+    try:
+        return look()
+    except db.Error as error:
+        return Finding("problem", _line(error), _("Check the database server, or restore a backup."))
+
+
+def _line(error: object) -> str:
+    return " ".join(str(error).partition("\n")[0].split())
+
+
+def _database() -> Finding:
+    try:
+        db.connection.introspection.table_names()
+    except db.Error as error:
+        cure = _("Start the database server, and check DATABASE_URL. Restore a damaged SQLite file from a backup.")
+        return Finding("problem", _line(error), cure)
+    return Finding("ok", f"{db.connection.display_name}: {db.connection.settings_dict['NAME']}")
+
+
+def _migrations() -> Finding:
+    executor = MigrationExecutor(db.connection)
+    loader = executor.loader
+    if any(key[0] in loader.migrated_apps and key not in loader.disk_migrations for key in loader.applied_migrations):
+        return Finding("problem", _("The database is from a newer release."), _("Upgrade Sluice."))
+    if plan := executor.migration_plan(loader.graph.leaf_nodes()):
+        return Finding("problem", _("Not applied: %(count)s.") % {"count": len(plan)}, _("Run `migrate` or `serve`."))
+    return Finding("ok", _("All are applied."))
+
+
+def _workers() -> Finding:
+    beats = health.heartbeats()
+    detail = " ".join(map(str, beats))
+    if any(beat.silent for beat in beats):
+        return Finding("problem", detail, _("Start `serve` or `work`, or run `tick --drain` each minute."))
+    return Finding("ok", detail)
+
+
+def _mail(has_database: bool) -> Finding:
+    if settings.SLUICE_MAIL_IS_SAVED:
+        detail = _("Mails are saved in %(folder)s, and reach nobody.") % {"folder": settings.EMAIL_FILE_PATH}
+        return Finding("warning", detail, _("Set EMAIL_URL."))
+    try:
+        with mail.get_connection(timeout=10):
+            pass
+    except (OSError, ValueError) as error:
+        return Finding("problem", _line(error), _("Check the host, the port and the password in EMAIL_URL."))
+    failed = Message.objects.filter(next_try_at__isnull=False).exclude(error="").order_by("id")
+    if has_database and (stuck := failed.last()):
+        detail = _("A message could not be sent: %(cause)s") % {"cause": _line(stuck.error)}
+        return Finding("problem", detail, _("Check DEFAULT_FROM_EMAIL and the recipient's address."))
+    return Finding("ok", _("The mail server let us in."))
+
+
+def _keys() -> Finding:
+    try:
+        keys.verify()
+    except Broken as error:
+        return Finding("problem", _("The stored secrets cannot be read."), error.message)
+    for path in (keys.path(), settings.SLUICE_HOME / "secret.key"):
+        if path.exists() and path.stat().st_mode & 0o077:
+            return Finding("problem", _("Other users may read %(path)s.") % {"path": path}, f"chmod 600 {path}")
+    if lost := keys.unreadable():
+        names = ", ".join(str(row) for each in lost for row in each.rows)
+        detail = _("These have lost their secrets: %(names)s.") % {"names": names}
+        return Finding("problem", detail, _("Enter the secrets again."))
+    return Finding("ok", _("All stored secrets can be read."))
+
+
+def _disk() -> Finding:
+    folders = [settings.SLUICE_HOME]
+    if db.connection.vendor == "sqlite":
+        folders.append(Path(db.connection.settings_dict["NAME"]).parent)
+    for folder in folders:
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            return Finding("problem", f"{folder}: {error.strerror}.", _("Let Sluice's user write to this folder."))
+    free, folder = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+    detail = _("%(size)s free in %(folder)s.") % {"size": filesizeformat(free), "folder": folder}
+    if free < LEAST_FREE_BYTES:
+        return Finding("problem", detail, _("Free some space: remove old files and backups, and run `prune`."))
+    return Finding("ok", detail)
