@@ -51,7 +51,11 @@ def _system() -> Iterator[Metric]:
 def _totals(slugs: dict[int, str]) -> Iterator[Metric]:
     sums = DayTotal.objects.values_list("funnel").annotate(Sum("received"), Sum("duplicates"), Sum("tokens"))
     totals = {funnel: rest for funnel, *rest in sums}
-    names = {"received": "Records received.", "duplicates": "Duplicates refused.", "tokens": "Model tokens spent."}
+    names = {
+        "received": "Records received, duplicates included.",
+        "duplicates": "Duplicates refused.",
+        "tokens": "Model tokens spent.",
+    }
     for index, (name, text) in enumerate(names.items()):
         rows = [(slug, totals[pk][index] if pk in totals else 0) for pk, slug in slugs.items()]
         yield _gauge(name, text, "funnel", rows, CounterMetricFamily)

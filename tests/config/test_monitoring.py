@@ -81,7 +81,7 @@ def test_metrics_count_what_the_database_holds(sluice, settings):
     expected = {
         "sluice_database_up": 1,
         "sluice_part_up workers": 1,
-        "sluice_received_total leads": 3,
+        "sluice_received_total leads": 4,
         "sluice_duplicates_total leads": 1,
         "sluice_packets leads save waiting": 2,
         "sluice_queue_entries leads": 1,
