@@ -1,5 +1,6 @@
 """Django settings. Everything a user may change comes from the environment: see docs/reference.md."""
 
+import hashlib
 import secrets
 from datetime import timedelta
 from urllib.parse import urlsplit
@@ -136,7 +137,8 @@ globals().update({name: value for name, value in _mail.items() if value is not N
 DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "sluice@localhost")
 
 Q_CLUSTER = {
-    "name": "sluice",
+    # django-q2 drops a task that another SECRET_KEY signed, so each key has a queue of its own.
+    "name": f"sluice-{hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]}",
     "orm": "default",
     "broker_class": "scheduling.broker.Broker",
     # One more than the run limit, so that the tick always finds a worker.

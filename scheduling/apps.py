@@ -1,6 +1,8 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.conf import settings
+from django.core import checks
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
@@ -14,9 +16,17 @@ def _schedule_tick(**options: Any) -> None:
         tasks.schedule_tick()
 
 
+def _refuse_pool(**options: Any) -> list[checks.Error]:
+    if not settings.DATABASES["default"].get("OPTIONS", {}).get("pool"):
+        return []
+    problem = _("The database's `pool` option is on. Workers would share its sockets, and get each other's rows.")
+    return [checks.Error(str(problem), hint=str(_("Take `pool` out of DATABASE_URL.")), id="scheduling.E001")]
+
+
 class SchedulingConfig(AppConfig):
     name = "scheduling"
     verbose_name = _("Scheduling")
 
     def ready(self) -> None:
         post_migrate.connect(_schedule_tick, sender=self)
+        checks.register(_refuse_pool)

@@ -1,120 +1,140 @@
 """`work`: runs the pulse every second, and keeps a django-q2 cluster alive.
 
-A cluster can stall while all of its processes look well, so the only test is a canary task that must
-be run and acknowledged.
+The database can block for long, and a frozen worker may be the cause. So one thread uses the database,
+and another, which never does, looks after the processes.
 """
 
 import logging
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
-import uuid
-from contextlib import suppress
-from pathlib import Path
 
 from django import db
-from django_q.models import OrmQ
+from django.conf import settings
 from django_q.tasks import async_task
 
-from funnels.leases import STOP_FILE_VARIABLE
-from reliability.models import Mark
-from scheduling.broker import OWN_QUEUE_VARIABLE, Broker
+from scheduling.canary import Canary
+from scheduling.cluster import STOP_SECONDS, Cluster
 from scheduling.pulse import pulse
 
 logger = logging.getLogger(__name__)
-CANARY_EVERY = 5.0
-CANARY_PATIENCE = 30.0
-STOP_PATIENCE = 25.0
-# A stalled cluster's workers may still be in the middle of calls.
-STALL_PATIENCE = 5.0
+# A replaced cluster's calls in flight hold nothing up, so they can take their time.
+RETIRE_SECONDS = 120.0
 
 
-class Cluster:
-    def __init__(self) -> None:
-        self.folder = tempfile.TemporaryDirectory(prefix="sluice-cluster-")
-        self.queue = f"canary-{uuid.uuid4().hex}"
-        self.stop_file, self.canary_file = Path(self.folder.name, "stop"), Path(self.folder.name, "canary")
-        self.canary_sent: float | None = None
-        self.answered_at = float("-inf")
-        package_root = str(Path(__file__).resolve().parent.parent)
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "scheduling.cluster"],
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            env={
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_root])),
-                STOP_FILE_VARIABLE: str(self.stop_file),
-                OWN_QUEUE_VARIABLE: self.queue,
-            },
-        )
+class Supervisor:
+    def __init__(self, stop: threading.Event) -> None:
+        self.stop = stop
+        # Half a lease: when a frozen worker holds a lock, the others' leases outlast the wait.
+        self.patience = max(settings.SLUICE_LEASE_SECONDS // 2, 3)
+        self.cluster: Cluster | None = None
+        self.stalled: Cluster | None = None
+        self.retired: list[Cluster] = []
+        self.database_is_up = False
 
-    def is_well(self) -> bool:
-        if self.process.poll() is not None:
-            return False
-        now = time.monotonic()
-        if self.canary_sent is None:
-            if now - self.answered_at >= CANARY_EVERY:
-                self.canary_file.unlink(missing_ok=True)
-                with db.transaction.atomic():
-                    async_task("scheduling.tasks.canary", str(self.canary_file), broker=Broker(self.queue))
-                self.canary_sent = now
-        elif self.canary_file.exists() and not OrmQ.objects.filter(key=self.queue).exists():
-            self.canary_sent, self.answered_at = None, now
-            Mark.touch("workers")
-        return self.canary_sent is None or now - self.canary_sent < CANARY_PATIENCE
+    def run(self) -> None:
+        threading.Thread(target=self._keep_pulse, name="pulse", daemon=True).start()
+        try:
+            while not self.stop.wait(1 if self.cluster else 0.1):
+                try:
+                    self._tend()
+                except OSError as error:
+                    logger.error("The workers could not be started: %s", error)
+                    self.stop.wait(self.patience)
+        finally:
+            self.stop.set()
+            self._stop_all()
 
-    def stop(self, patience: float) -> None:
-        """Let the calls in flight finish, then end every process of the group."""
-        self.stop_file.touch()
-        # The parent only: a signal to the whole group would abort the tasks.
-        self.process.send_signal(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
-        self.folder.cleanup()
-        with suppress(db.Error):
-            OrmQ.objects.filter(key=self.queue).delete()
+    def _tend(self) -> None:
+        if self.cluster and (self.cluster is self.stalled or self.cluster.process.poll() is not None):
+            logger.warning("The workers have stalled or stopped. Starting new ones.")
+            self.cluster.retire(RETIRE_SECONDS)
+            self.retired.append(self.cluster)
+            self.cluster = None
+        self.retired = [cluster for cluster in self.retired if not cluster.end_if_done()]
+        if self.cluster is None and self.database_is_up:
+            self.cluster = Cluster()
+        for cluster in self._clusters() if self.cluster else []:
+            for pid in cluster.vitals.kill_frozen(self.patience):
+                logger.warning("Process %s was frozen, and has been ended.", pid)
+
+    def _clusters(self) -> list[Cluster]:
+        return [*self.retired, *([self.cluster] if self.cluster else [])]
+
+    def _stop_all(self) -> None:
+        left = self._clusters()
+        for cluster in left:
+            cluster.retire(STOP_SECONDS)
+        while left := [cluster for cluster in left if not cluster.end_if_done()]:
+            time.sleep(0.1)
+
+    def _keep_pulse(self) -> None:
+        canary: Canary | None = None
+        complaint = ""
+        while not self.stop.is_set():
+            try:
+                pulse()
+                self.database_is_up = True
+                canary, complaint = self._test_cluster(canary), ""
+            except db.Error as error:
+                complaint = _complain(error, complaint)
+                self.database_is_up = False
+                if canary:
+                    # Its acknowledgement may have been lost, which is no fault of the cluster.
+                    canary.is_out, canary.waited, canary.rest = False, 0, 0
+            except Exception:
+                logger.exception("The pulse failed, and will be tried again.")
+            # On the second, which is where slots fall.
+            self.stop.wait(1 - time.time() % 1)
+        db.connection.close()
+
+    def _test_cluster(self, canary: Canary | None) -> Canary | None:
+        if (cluster := self.cluster) is None:
+            return None
+        if canary is None or canary.cluster is not cluster:
+            # django-q2 first looks at its schedule after 30 seconds.
+            async_task("scheduling.tasks.tick")
+            # A little longer, as ending a frozen process may be cure enough.
+            canary = Canary(cluster, self.patience + 2)
+        if canary.finds_stall():
+            self.stalled = cluster
+        return canary
 
 
 def supervise(stop: threading.Event) -> None:
     """Until `stop` is set. A database that is down is waited for."""
-    cluster: Cluster | None = None
-    database_was_down = False
-    try:
-        while not stop.is_set():
-            try:
-                pulse()
-                if cluster and not cluster.is_well():
-                    logger.warning("The workers have stalled or stopped. Starting new ones.")
-                    stalled, cluster = cluster, None
-                    stalled.stop(STALL_PATIENCE)
-                if cluster is None:
-                    cluster = Cluster()
-                    # django-q2 first looks at its schedule after 30 seconds.
-                    async_task("scheduling.tasks.tick")
-                database_was_down = False
-            except db.Error as error:
-                if not database_was_down:
-                    logger.warning("Waiting for the database: %s", error)
-                database_was_down = True
-                db.connection.close()
-            # On the second, which is where slots fall.
-            stop.wait(1 - time.time() % 1)
-    finally:
-        if cluster:
-            cluster.stop(STOP_PATIENCE)
+    Supervisor(stop).run()
+
+
+def wait_for_database(stop: threading.Event) -> bool:
+    """False if `stop` came first. A SQLite file that cannot be opened is not waited for."""
+    complaint = ""
+    while db.connection.vendor != "sqlite":
+        try:
+            db.connection.ensure_connection()
+            break
+        except db.OperationalError as error:
+            complaint = _complain(error, complaint)
+        if stop.wait(1):
+            return False
+    return True
+
+
+def _complain(error: Exception, last_cause: str) -> str:
+    db.connection.close()
+    if (cause := " ".join(str(error).split())) != last_cause:
+        logger.warning("Waiting for the database: %s", error)
+    return cause
 
 
 def stop_on_signals() -> threading.Event:
     stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        # From another thread: the signal may have interrupted this one while it held the event's lock.
+        threading.Thread(target=stop.set).start()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: stop.set())
+            signal.signal(number, handle)
     return stop

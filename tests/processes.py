@@ -111,3 +111,19 @@ def post(server, body, token=HOOK):
     )
     with urllib.request.urlopen(request, timeout=60) as response:
         return json.load(response)
+
+
+def children(pid):
+    """Oldest first. Those of a process that has gone are none."""
+    with suppress(OSError):
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    return []
+
+
+def sentinel_of(cluster):
+    """A cluster's first child waits for the supervisor's death, and its second is django-q2's sentinel."""
+    return next(iter(children(cluster)[1:]), None)
+
+
+def descendants(pid):
+    return [each for child in children(pid) for each in (child, *descendants(child))]

@@ -7,6 +7,7 @@ from datetime import datetime
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
+from django_q.conf import Conf
 from django_q.models import OrmQ
 from django_q.tasks import async_task
 
@@ -76,7 +77,7 @@ def cascade(run: Run, graph: Graph) -> None:
 
 
 def waiting_wake_ups() -> int:
-    return int(OrmQ.objects.filter(lock__lte=timezone.now()).count())
+    return int(OrmQ.objects.filter(key=Conf.CLUSTER_NAME, lock__lte=timezone.now()).count())
 
 
 def wake() -> None:

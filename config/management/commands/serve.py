@@ -6,7 +6,7 @@ from django.core.management import call_command
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
-from config import first_start, web_server
+from config import draining, first_start, web_server
 from config.management import base
 from processors import keys
 from scheduling import supervisor
@@ -24,6 +24,8 @@ class Command(base.Command):
 
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
+        if not supervisor.wait_for_database(stop):
+            return
         try:
             server = web_server.listen(host, port)
         except (OSError, ValueError, OverflowError) as error:
@@ -40,11 +42,11 @@ class Command(base.Command):
             if warning := first_start.demo_warning(host):
                 self.stderr.write(warning)
         threading.Thread(target=server.run, daemon=True).start()
+        web = draining.drain_on(stop, server)
         self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
         self.stdout.flush()
         if no_workers:
             stop.wait()
         else:
             supervisor.supervise(stop)
-        # Lets the requests that are under way finish.
-        server.task_dispatcher.shutdown(timeout=3)
+        web.join()
