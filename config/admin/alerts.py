@@ -77,6 +77,12 @@ class IncidentAdmin(OperationsAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Incident]:
         return super().get_queryset(request) if self.sees_all(request) else own(request).order_by("-id")
 
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        # The stock page looks for the alert first, and would say that it does not exist.
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return super().history_view(request, object_id, extra_context)
+
     def get_list_filter(self, request: HttpRequest) -> Any:
         # The funnel filter would name other people's funnels.
         return self.list_filter if self.sees_all(request) else [OpenFilter]

@@ -31,6 +31,8 @@ LIMITS = ["run_size", "parallel_runs", "parallel_calls", "hourly_limit", "tokens
 
 @admin.register(Processor)
 class ProcessorAdmin(EditorAdmin):
+    actions = None
+
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         """Keeps it out of the index."""
         return {}
