@@ -1,6 +1,7 @@
 import http.client
 import io
 import json
+import re
 import stat
 import subprocess
 import threading
@@ -15,6 +16,7 @@ from django.test import Client, RequestFactory
 from django.test.utils import CaptureQueriesContext
 
 from config import first_start, proxies, web_server
+from config.home import PROJECT
 from processors.failures import Broken
 from processors.models import Connection
 from tests import processes
@@ -192,3 +194,12 @@ def test_no_protocol_reaches_an_address_that_is_not_allowed(sluice, settings, cr
     settings.SLUICE_ALLOWED_NETWORKS = []
     with pytest.raises(Broken, match="SLUICE_ALLOWED_NETWORKS"):
         Connection.objects.get().service().test()
+
+
+def test_pages_carry_a_strict_content_policy_and_no_template_breaks_it(sluice):
+    policy = sluice.client.get("/admin/login/")["Content-Security-Policy"]
+    assert ("default-src 'self'" in policy, "unsafe" in policy) == (True, False)
+    inline = re.compile(r"<style|\sstyle=|\son[a-z]+=|<script(?![^>]*(src=|application/json))")
+    pages = [path for folder in ("admin", "widgets") for path in (PROJECT / "templates" / folder).rglob("*.html")]
+    assert pages
+    assert [path.name for path in pages if inline.search(path.read_text())] == []
