@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint translations
+.PHONY: run test chaos lint translations
 
 # Pass flags to `serve` as in: make run ARGS="--port 8080"
 run: .venv/.runtime
@@ -9,6 +9,10 @@ run: .venv/.runtime
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Takes minutes. Pass flags as in: make chaos ARGS="--database sqlite --seed 2"
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

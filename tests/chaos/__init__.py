@@ -1,0 +1,1 @@
+"""Real processes under fire, judged from the outside. `make chaos` runs it in full."""
