@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test chaos lint translations
+.PHONY: run test chaos lint check-install translations
 
 # Pass flags to `serve` as in: make run ARGS="--port 8080"
 run: .venv/.runtime
@@ -20,6 +20,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
+
+check-install: .venv/.runtime
+	$(BIN)/python -m tools.check_install $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Sluice needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -70,6 +70,11 @@ def make_first() -> None:
         private.stored_key(path(), _generate)
 
 
+def store(keys: list[str]) -> None:
+    with private.replacing(path()) as draft:
+        draft.write(",".join(dict.fromkeys(keys)).encode() + b"\n")
+
+
 def _generate() -> str:
     return Fernet.generate_key().decode()
 
@@ -115,7 +120,7 @@ def rotate(*, accept_loss: bool = False) -> tuple[int, int]:
         if earlier := current():
             cipher()
         # The earlier keys stay, for backups and for whatever is being sealed at this moment.
-        private.replace(path(), ",".join([_generate(), *earlier]))
+        store([_generate(), *earlier])
     opener, done, lost = cipher(), 0, 0
     for each in sealed():
         token = each.value.removeprefix(LOST)

@@ -8,7 +8,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 from typing import IO
@@ -16,6 +16,7 @@ from typing import IO
 from django.conf import settings
 
 from processors.files import folder
+from storage import private
 
 RECEIPT_SECONDS = 365 * 24 * 3600
 
@@ -25,7 +26,7 @@ def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
     wanted, receipts = folder.root() / name, settings.SLUICE_HOME / "export-receipts"
     draft, receipt = wanted.with_name(f".{key}.part"), receipts / key
     receipts.mkdir(exist_ok=True)
-    with _alone(receipts):
+    with alone(receipts):
         if receipt.exists() and not draft.exists():
             return str(receipt.read_text("utf-8"))
         receipt.unlink(missing_ok=True)
@@ -42,12 +43,12 @@ def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
         name = path.relative_to(folder.root()).as_posix()
         _store(receipt, lambda stream: stream.write(name.encode()))
         draft.rename(path)
-        _sync(path.parent)
+        private.sync(path.parent)
     return name
 
 
 @contextmanager
-def _alone(receipts: Path) -> Iterator[None]:
+def alone(receipts: Path) -> Iterator[None]:
     """Two workers must not both find the same name free."""
     with (receipts / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -59,17 +60,7 @@ def _store(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         write(stream)
         stream.flush()
         os.fsync(stream.fileno())
-    _sync(path.parent)
-
-
-def _sync(directory: Path) -> None:
-    # Some network file systems cannot do this.
-    with suppress(OSError):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    private.sync(path.parent)
 
 
 def _prune(receipts: Path) -> None:

@@ -2,11 +2,10 @@ import threading
 from typing import Any
 
 from django.conf import settings
-from django.core.management import call_command
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
-from config import draining, first_start, web_server
+from config import draining, first_start, upgrades, web_server
 from config.management import base
 from processors import keys
 from scheduling import supervisor
@@ -22,6 +21,7 @@ class Command(base.Command):
         parser.add_argument("--port", type=int, default=8000, metavar="P")
         parser.add_argument("--no-workers", action="store_true", help="leave the work to `work` or `tick --drain`")
 
+    @upgrades.using_home()
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         if not supervisor.wait_for_database(stop):
@@ -32,7 +32,8 @@ class Command(base.Command):
             place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
             raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
         first_start.assume_address(host, port)
-        call_command("migrate", verbosity=0)
+        if copy := upgrades.migrate():
+            self.say(_("The database was upgraded. As it was before, it is in %(path)s.") % {"path": copy})
         keys.verify()
         keys.make_first()
         if password := first_start.make_admin():

@@ -2,8 +2,10 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from config import upgrades
 from config.management import base
 from scheduling import tick
+from storage import schema
 
 
 class Command(base.Command):
@@ -12,5 +14,7 @@ class Command(base.Command):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--drain", action="store_true", help="also do all the work that is due, in this process")
 
+    @upgrades.using_home()
     def handle(self, drain: bool, **options: Any) -> None:
+        schema.refuse_newer()
         tick.tick(drain=drain)

@@ -3,18 +3,24 @@ from typing import Any
 
 from django import db
 
+from config import upgrades
 from config.management import base
 from processors import keys
 from scheduling import supervisor
+from storage import schema
 
 
 class Command(base.Command):
     help = "Run the supervised workers until stopped."
     requires_system_checks = "__all__"
 
+    @upgrades.using_home()
     def handle(self, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
-        # The supervisor waits for a database that is not up yet.
+        if not supervisor.wait_for_database(stop):
+            return
+        schema.refuse_newer()
+        # On a first start, `serve` may not have made the tables yet.
         with suppress(db.Error):
             keys.verify()
         db.connection.close()

@@ -1,0 +1,1 @@
+"""Backups: one archive that either database, and every later release, can restore."""
