@@ -52,6 +52,7 @@ def keepsake(name: str, suffix: str = "") -> Path:
 def using_home(*, alone: bool = False) -> Iterator[None]:
     """`serve`, `work` and `tick` share the home. `restore` needs it alone."""
     path = settings.SLUICE_HOME / "running.lock"
+    path.touch(mode=0o600)
     with path.open("a+") as lock:
         try:
             fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)

@@ -25,7 +25,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
     add(page, "Set fields", "label")
     page.fill("[name=config-fields-name]", "label")
     page.fill("[name=config-fields-value]", "lead {{ id }}")
-    page.get_by_role("button", name="Add a row").click()
+    page.locator("#id_config-fields").get_by_role("button", name="Add a row").click()
     page.locator("[name=config-fields-name]").last.fill("source")
     page.locator("[name=config-fields-value]").last.fill("site")
     save(page)

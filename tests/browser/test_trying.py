@@ -36,4 +36,4 @@ def test_a_record_is_approved_traced_and_tried_by_clicking(sluice, page):
     expect(page.locator(".field-offers button")).to_have_text(["id", "Full name", "label"])
     page.get_by_role("button", name="Full name").click()
     page.get_by_role("button", name="Try on a sample").click()
-    expect(page.locator("#tried .changed td")).to_have_text(f"Dear {MARKUP}")
+    expect(page.locator("#tried .changed td")).to_have_text("Dear Ann Lee")

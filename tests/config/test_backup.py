@@ -105,7 +105,7 @@ def test_a_trip_through_a_fresh_sqlite_home_changes_nothing_and_sends_nothing_ag
     sluice.post(lead)
     sluice.command("run_funnel", "leads")
     sluice.drain()
-    before, balance, calls = everything(), sluice.json("reconcile", "leads"), len(crm.calls)
+    balance, before, calls = sluice.json("reconcile", "leads"), everything(), len(crm.calls)
     assert (balance["counts"]["received"], calls) == (4, 4)
 
     sluice.command("backup", file)
