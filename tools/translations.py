@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LANGUAGE = "ru"
 # Each package's catalogue, with the folders that it covers.
 PACKAGES = {
-    "processors": ["processors"],
+    "processors": ["storage", "processors"],  # storage is no app, so Django would not read a catalogue there
     "funnels": ["funnels"],
     "reliability": ["reliability"],
     "scheduling": ["scheduling"],
