@@ -5,8 +5,6 @@ import secrets
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from django.utils.translation import gettext_lazy as _
-
 from config import environment as env
 from config import home, logs
 from storage.private import stored_key
@@ -120,8 +118,11 @@ DATABASES = {
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-LANGUAGE_CODE = "en"
-LANGUAGES = [("en", _("English"))]
+# Each is named in itself, so that a person can find theirs on a page in the other.
+LANGUAGES = [("en", "English"), ("ru", "Русский")]
+LANGUAGE_CODE = env.choice("SLUICE_LANGUAGE", "en", tuple(dict(LANGUAGES)))
+# These apps are installed after Django's, whose translations of words such as "name" would otherwise win.
+LOCALE_PATHS = [home.PROJECT / app / "locale" for app in ("processors", "funnels", "reliability", "scheduling")]
 TIME_ZONE = env.read("SLUICE_TIME_ZONE", "Europe/Moscow", env.zone_name, "a zone, such as Europe/Berlin")
 USE_TZ = True
 

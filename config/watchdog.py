@@ -8,7 +8,7 @@ from datetime import datetime
 from django import db
 from django.conf import settings
 from django.core.mail import send_mail
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from reliability import health
@@ -21,7 +21,8 @@ LOOK_SECONDS = 30
 
 class Watchdog:
     def __init__(self) -> None:
-        self.addresses: list[str] = []
+        # By language.
+        self.addresses: dict[str, list[str]] = {}
         self.database_down_since: datetime | None = None
 
     def look(self) -> None:
@@ -29,7 +30,7 @@ class Watchdog:
             if findings := list(health.stalled()):
                 incidents.update(findings, complete=False)
                 outbox.flush()
-            self.addresses = [user.email for user in outbox.administrators()]
+            self.addresses = _administrators()
             self.database_down_since = None
         except db.Error:
             self._database_is_down()
@@ -38,12 +39,14 @@ class Watchdog:
         """The outbox is down with it, so this goes straight to the administrators last seen there."""
         self.database_down_since = self.database_down_since or timezone.now()
         if self.addresses and timezone.now() - self.database_down_since >= health.ALERT_AFTER:
-            text = _(
-                "Sluice has not been able to reach its database for ten minutes. Nothing runs, and webhooks are "
-                "answered with 503. Check the database server: %(link)s"
-            ) % {"link": f"{settings.SLUICE_URL}/health"}
-            send_mail(_("Sluice cannot reach its database"), text, None, self.addresses)
-            self.addresses = []
+            for language in list(self.addresses):
+                with translation.override(language):
+                    text = _(
+                        "Sluice has not been able to reach its database for ten minutes. Nothing runs, and webhooks "
+                        "are answered with 503. Check the database server: %(link)s"
+                    ) % {"link": f"{settings.SLUICE_URL}/health"}
+                    send_mail(_("Sluice cannot reach its database"), text, None, self.addresses[language])
+                del self.addresses[language]
 
     def keep_looking(self) -> None:
         while True:
@@ -54,6 +57,14 @@ class Watchdog:
                 logger.exception("The watchdog could not look, and will try again.")
             finally:
                 db.connection.close()
+
+
+def _administrators() -> dict[str, list[str]]:
+    addresses: dict[str, list[str]] = {}
+    for user in outbox.administrators():
+        with outbox.language_of(user):
+            addresses.setdefault(translation.get_language(), []).append(user.email)
+    return addresses
 
 
 def start() -> None:

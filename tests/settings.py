@@ -13,6 +13,7 @@ os.environ.update(
     SLUICE_HOME=_home,
     SLUICE_URL="http://127.0.0.1:8000",
     SLUICE_TIME_ZONE="Europe/Moscow",
+    SLUICE_LANGUAGE="en",
     SLUICE_MAX_RUNS="5",
     SLUICE_ALLOWED_NETWORKS="127.0.0.0/8",
     SLUICE_ENCRYPTION_KEYS=Fernet.generate_key().decode(),

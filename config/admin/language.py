@@ -1,8 +1,12 @@
 """Each person's language: the cookie, then their contact details, then the browser."""
 
 from collections.abc import Callable
+from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
+from django.contrib.auth.signals import user_logged_in
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.utils import translation
 from django.views.decorators.http import require_POST
@@ -18,6 +22,13 @@ def choose(request: HttpRequest) -> HttpResponse:
         return HttpResponseBadRequest(translation.gettext("Sluice does not have this language."))
     Contact.objects.update_or_create(user_id=request.user.pk or 0, defaults={"language": language})
     return set_language(request)
+
+
+@receiver(user_logged_in)
+def keep_the_browsers(request: HttpRequest, user: User, **_: Any) -> None:
+    """A mail has no browser to ask. Whoever has contact details has been offered the choice already."""
+    if (language := translation.get_language_from_request(request)) != settings.LANGUAGE_CODE:
+        Contact.objects.get_or_create(user=user, defaults={"language": language})
 
 
 def middleware(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:

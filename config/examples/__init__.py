@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext, pgettext_lazy
 
 from config.funnel_file import parsing
 
@@ -37,9 +38,39 @@ TITLES = {
         _("Three days after an order, in working hours, it is looked up again, and an unpaid one gets a reminder."),
     ),
 }
+# What the files say to people. It is listed here because `make translations` does not read YAML.
+TEXTS = [
+    pgettext_lazy("example", "Id"),
+    pgettext_lazy("example", "Name"),
+    pgettext_lazy("example", "Problem"),
+    pgettext_lazy("example", "Day"),
+    pgettext_lazy("example", "Orders"),
+    pgettext_lazy("example", "Sum"),
+    pgettext_lazy("example", "Contacts to correct"),
+    pgettext_lazy("example", "{{ name }}: week {{ meta.previous_period }}"),
+    pgettext_lazy("example", "Order {{ id }} is waiting"),
+    pgettext_lazy("example", "Order {{ id }} has not been paid for yet."),
+    pgettext_lazy("example", "We sell industrial pumps. Is this company likely to need them?"),
+    pgettext_lazy("example", "{{ name | default: 'No name' }}"),
+    pgettext_lazy("example", "Site: {{ name | default: phone }}"),
+    pgettext_lazy("example", "New lead: {{ name | default: 'no name' }}, {{ phone }}"),
+    pgettext_lazy(
+        "example",
+        "{{ name | default: 'A vacancy' }}, {{ employer.name | default: 'no employer' }}: "
+        "https://hh.ru/vacancy/{{ id }}",
+    ),
+]
 
 
 def document(name: str) -> dict[str, Any]:
     title, description = TITLES[name]
     parsed = parsing.parse((Path(__file__).parent / f"{name}.yaml").read_bytes())
-    return {**parsed, "name": str(title), "description": str(description)}
+    return {**_translated(parsed), "name": str(title), "description": str(description)}
+
+
+def _translated(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_translated(name): _translated(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_translated(each) for each in value]
+    return pgettext("example", value) if isinstance(value, str) else value

@@ -8,6 +8,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from funnels.windows import Window, every_day, working_days
 from processors import registry, zones
@@ -60,7 +61,9 @@ class Funnel(models.Model):
     work_from = models.TimeField(_("working hours from"), default=time(9))
     work_to = models.TimeField(_("working hours to"), default=time(18))
 
-    execution = models.CharField(_("runs"), max_length=10, choices=Execution, default=Execution.ASYNC)
+    execution = models.CharField(
+        pgettext_lazy("how a funnel runs", "runs"), max_length=10, choices=Execution, default=Execution.ASYNC
+    )
     siblings = models.CharField(_("sibling steps run"), max_length=10, choices=Siblings, default=Siblings.PARALLEL)
     amount_field = models.CharField(
         _("amount field"), max_length=200, blank=True, help_text=_("Reconciliation adds this field up.")

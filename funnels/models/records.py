@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from funnels.models.graph import Branch, Funnel, Processor
 from storage.fields import Amount, JSONText
@@ -97,7 +98,7 @@ class Packet(models.Model):
     parent_id = models.BigIntegerField(null=True)
     run_id = models.BigIntegerField(null=True)
     state = models.CharField(_("state"), max_length=10, choices=State)
-    permit = models.PositiveSmallIntegerField(_("permission"), choices=Permit)
+    permit = models.PositiveSmallIntegerField(pgettext_lazy("of a packet", "permission"), choices=Permit)
     # Its release passes to its descendants, as in a whole-funnel run.
     sweeping = models.BooleanField(db_default=False)
     # The first run of the sync pass that owns it. Workers leave it alone.

@@ -6,12 +6,13 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from funnels.models.graph import Funnel, Processor
 
 
 class Status(models.TextChoices):
-    QUEUED = "queued", _("Queued")
+    QUEUED = "queued", pgettext_lazy("run status", "Queued")
     RUNNING = "running", _("Running")
     SUCCEEDED = "succeeded", _("Succeeded")
     FAILED = "failed", _("Failed")
@@ -28,8 +29,8 @@ class Trigger(models.TextChoices):
     DUE = "due", _("Came due")
     RETRY = "retry", _("Retry")
     APPROVAL = "approval", _("Approval")
-    REPROCESS = "reprocess", _("Reprocess")
-    RESUME = "resume", _("Resume")
+    REPROCESS = "reprocess", pgettext_lazy("run trigger", "Reprocess")
+    RESUME = "resume", pgettext_lazy("run trigger", "Resume")
     RESCUE = "rescue", _("Rescue")
 
 
@@ -83,12 +84,12 @@ class Run(models.Model):
     cancel_requested = models.BooleanField(default=False)
     worker = models.CharField(_("worker"), max_length=300, blank=True)
     lease_until = models.DateTimeField(null=True)
-    queued_at = models.DateTimeField(_("queued"), default=timezone.now)
+    queued_at = models.DateTimeField(pgettext_lazy("when", "queued"), default=timezone.now)
     started_at = models.DateTimeField(_("started"), null=True)
     finished_at = models.DateTimeField(_("finished"), null=True)
 
     handled = models.PositiveIntegerField(_("handled"), default=0)
-    failed = models.PositiveIntegerField(_("failed"), default=0)
+    failed = models.PositiveIntegerField(pgettext_lazy("how many", "failed"), default=0)
     # Of those failed, the ones that a service did not take.
     unanswered = models.PositiveIntegerField(default=0)
     yes = models.PositiveIntegerField(_("Yes"), default=0)

@@ -4,6 +4,7 @@ from urllib.parse import unquote_plus, urljoin
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from processors import dates, numbers, paths
 from processors.contract import Arrival
@@ -57,7 +58,9 @@ class HttpListForm(ListForm):
     page_size = forms.IntegerField(label=_("Page size"), required=False, min_value=1, help_text=_("Not sent if empty."))
     size_param = forms.CharField(label=_("Page size parameter"), initial="limit")
     paging_in = forms.ChoiceField(
-        label=_("Paging parameters go in"), initial="query", choices=[("query", _("Query")), ("body", _("Body"))]
+        label=_("Paging parameters go in"),
+        initial="query",
+        choices=[("query", pgettext_lazy("part of an address", "Query")), ("body", _("Body"))],
     )
     since_field = forms.CharField(
         label=_("Remember the greatest"),

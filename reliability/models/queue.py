@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from funnels.models import Funnel, Packet, Processor, Record
 from processors.failures import FailureClass
@@ -40,7 +41,7 @@ class QueueEntry(models.Model):
     corrected = JSONText(_("corrected data"), null=True)
     status = models.CharField(_("status"), max_length=12, choices=Status, default=Status.OPEN)
     created_at = models.DateTimeField(_("first queued"), default=timezone.now)
-    failed_at = models.DateTimeField(_("failed"), default=timezone.now)
+    failed_at = models.DateTimeField(pgettext_lazy("when", "failed"), default=timezone.now)
     closed_at = models.DateTimeField(_("closed"), null=True)
 
     objects = QueueEntryQuerySet.as_manager()

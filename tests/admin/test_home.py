@@ -86,8 +86,7 @@ def test_nothing_leads_to_a_list_of_tables(web):
     assert 'href="/admin/auth/"' not in text
 
 
-def test_a_chosen_language_outlives_its_cookie(web, settings):
-    settings.LANGUAGES = [("en", "English"), ("ru", "Russian")]
+def test_a_chosen_language_outlives_its_cookie(web):
     assert web.post("/admin/language/", {"language": "de"}).status_code == 400
     web.post("/admin/language/", {"language": "ru"})
     assert web.cookies.pop("django_language").value == Contact.objects.get().language == "ru"
