@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test chaos lint check-install translations
+.PHONY: run test chaos bench lint check-install translations
 
 # Pass flags to `serve` as in: make run ARGS="--port 8080"
 run: .venv/.runtime
@@ -13,6 +13,10 @@ test: .venv/.dev
 # Takes minutes. Pass flags as in: make chaos ARGS="--database sqlite --seed 2"
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Takes most of an hour. For a part: make bench ARGS="--database sqlite --only bulk event"
+bench: .venv/.dev .venv/peer/.ready
+	$(BIN)/python -m tests.benchmarks --peer .venv/peer/bin/python $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,6 +38,11 @@ $(BIN)/python:
 
 .venv/.dev: requirements-dev.txt .venv/.runtime
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+.venv/peer/.ready: tests/benchmarks/peer-requirements.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/peer
+	.venv/peer/bin/pip install --quiet -r $<
 	@touch $@
 
 docs/kinds.md: FORCE .venv/.runtime

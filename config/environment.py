@@ -64,11 +64,14 @@ def database(url: str) -> dict[str, Any]:
     options = config.setdefault("OPTIONS", {})
     if "sqlite" in config.get("ENGINE", ""):
         config["ENGINE"] = "storage.sqlite"
-        options.update(timeout=30, init_command="PRAGMA synchronous=FULL")
+        # Rarer checkpoints write an index page that many batches touch once, not once a batch.
+        pragmas = ("synchronous=FULL", "cache_size=-16000", "wal_autocheckpoint=10000", "journal_size_limit=67108864")
+        options.update(timeout=30, init_command=";".join(f"PRAGMA {pragma}" for pragma in pragmas))
     elif "postgresql" in config.get("ENGINE", ""):
         options.setdefault("connect_timeout", 5)
         # A process frozen inside a transaction must not keep its locks for ever.
-        options.setdefault("options", "-c idle_in_transaction_session_timeout=30000")
+        # The rest suits short queries on tables whose statistics are always behind.
+        options.setdefault("options", "-c idle_in_transaction_session_timeout=30000 -c jit=off -c random_page_cost=1.1")
     else:
         raise ValueError(url)
     return {**config, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}

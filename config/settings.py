@@ -151,7 +151,8 @@ Q_CLUSTER = {
     "retry": 900,
     "queue_limit": 1,
     "bulk": 1,
-    "poll": 0.05,
+    # How long the broker waits for its bell before it looks anyway.
+    "poll": 0.5,
     "save_limit": -1,
     "ack_failures": True,
     "catch_up": False,

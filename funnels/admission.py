@@ -16,11 +16,15 @@ from funnels.parcels import Parcel, item_of
 from processors import numbers, paths
 from processors.contract import Arrival, EventSource
 from processors.failures import Invalid
-from storage import bulk
+from storage import bulk, sql
 from storage.text import dumps
 
 RECENT = timedelta(minutes=15)
 RECORD_LIMIT = 1024 * 1024
+_HISTORY = """
+    SELECT key_hash, version, revision, id, content_hash, CAST(received_at AS text)
+    FROM funnels_record WHERE key_hash IN ({})
+"""
 _RECORD_COLUMNS = "funnel_id key key_hash content_hash revision version body meta amount received_at day id"
 _PACKET_COLUMNS = "id record_id processor_id state permit reason sweeping caller run_id created_at"
 
@@ -58,9 +62,9 @@ def admit(source: Processor, arrivals: Sequence[Arrival], landing: Landing) -> A
     admitted = Admitted()
     if not arrivals:
         return admitted
-    funnel, now = source.funnel, timezone.now()
+    funnel, tz, now = source.funnel, source.funnel.zone, timezone.now()
     stamp, day = bulk.moment(now), funnel.day(now).isoformat()
-    identities = [identity.identify(arrival, source.config, funnel.zone) for arrival in arrivals]
+    identities = [identity.identify(arrival, source.config, tz) for arrival in arrivals]
     hashes = [Record.hash_of(funnel.pk, each.key) for each in identities]
     history = _history(hashes)
     record_ids = iter(bulk.reserve_ids(Record, len(arrivals)))
@@ -81,7 +85,7 @@ def admit(source: Processor, arrivals: Sequence[Arrival], landing: Landing) -> A
             continue
         record_id, packet_id = next(record_ids), next(packet_ids)
         admitted.record_ids.append(record_id)
-        revision = max((each.revision for each in revisions), default=0) + 1
+        revision = max(each.revision for each in revisions) + 1 if revisions else 1
         revisions.append(_Revision(known.version, revision, record_id, known.content_hash, now))
         body = dumps(arrival.data)
         problem = known.problem or _too_large(body)
@@ -96,13 +100,13 @@ def admit(source: Processor, arrivals: Sequence[Arrival], landing: Landing) -> A
 
     bulk.insert(Record, _RECORD_COLUMNS.split(), records)
     bulk.insert(Packet, _PACKET_COLUMNS.split(), packets)
-    total = DayTotal.objects.filter(funnel=funnel, day=day).first() or DayTotal(funnel=funnel, day=day)
+    total = sql.first(DayTotal, "funnel_id = %s AND day = %s", funnel.pk, day) or DayTotal(funnel=funnel, day=day)
     total.received += len(arrivals)
     total.received_amount += received
     total.duplicates += admitted.duplicates
     total.duplicates_amount += repeated
     total.last_received_at = now if records else total.last_received_at
-    total.save()
+    sql.save(total)
     return admitted
 
 
@@ -135,9 +139,11 @@ def _repeats(source: Processor) -> str:
 
 def _history(hashes: list[str]) -> defaultdict[str, list[_Revision]]:
     history = defaultdict(list)
-    rows: Any = Record.objects.filter(key_hash__in=bulk.among(hashes))
-    for key_hash, *rest in rows.values_list("key_hash", "version", "revision", "id", "content_hash", "received_at"):
-        history[key_hash].append(_Revision(*rest))
+    members = bulk.among(hashes)
+    for key_hash, version, revision, pk, content, received_at in sql.rows(
+        _HISTORY.format(members.sql), *members.params
+    ):
+        history[key_hash].append(_Revision(version, revision, pk, content, sql.instant(received_at)))
     return history
 
 

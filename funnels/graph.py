@@ -8,13 +8,19 @@ from django.utils.translation import gettext as _
 
 from funnels.models import Branch, Funnel, Link, Processor
 from processors.forms import SettingsError
+from storage import sql
+
+_PRESENT = 'funnel_id = %s AND removed_at IS NULL ORDER BY "order", id'
+_OF_FUNNEL = "parent_id IN (SELECT id FROM funnels_processor WHERE funnel_id = %s) ORDER BY id"
 
 
 class Graph:
     def __init__(self, funnel: Funnel) -> None:
         self.funnel = funnel
-        self.processors = {each.pk: each for each in funnel.processors.present()}
-        self.links = list(Link.objects.filter(parent__funnel=funnel))
+        self.processors = {each.pk: each for each in sql.select(Processor, _PRESENT, funnel.pk)}
+        for each in self.processors.values():
+            each.funnel = funnel
+        self.links = sql.select(Link, _OF_FUNNEL, funnel.pk)
         self._below: dict[int, list[Link]] = defaultdict(list)
         self._above: dict[int, list[Link]] = defaultdict(list)
         for link in self.links:

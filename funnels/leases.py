@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Self
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -16,6 +16,7 @@ from django.db import connection
 from django.utils import timezone
 
 from funnels.models import Run
+from storage import sql
 from storage.locks import Lock, locked
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ LONGEST_RUN_SECONDS = 240
 LOOK_SECONDS = 0.5
 # The supervisor creates the file that this variable names, to ask its workers to stop.
 STOP_FILE_VARIABLE = "SLUICE_STOP_FILE"
+_STATE = """
+    SELECT cancel_requested, CAST(paused_at AS text) FROM funnels_run r JOIN funnels_funnel f ON f.id = r.funnel_id
+    WHERE r.id = %s AND status = 'running' AND lease_until > %s
+"""
 
 
 class LeaseLost(Exception):
@@ -79,8 +84,8 @@ class Lease:
             yield
 
     def _look(self) -> None:
-        state: Any = Run.objects.live().filter(pk=self.run.pk).values_list("cancel_requested", "funnel__paused_at")[:1]
-        for self.run.cancel_requested, self.run.funnel.paused_at in state:
+        for cancelled, paused_at in sql.rows(_STATE, self.run.pk, timezone.now()):
+            self.run.cancel_requested, self.run.funnel.paused_at = bool(cancelled), sql.instant(paused_at)
             if self.run.cancel_requested or self.run.funnel.paused_at or shutting_down():
                 self.stop()
             return

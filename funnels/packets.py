@@ -6,9 +6,11 @@ from django.db.models import Count, QuerySet
 from django.utils import timezone
 
 from funnels.models import Funnel, Packet, Permit, Processor, Reason, State
-from storage import bulk
+from storage import bulk, sql
 
 Packets = QuerySet[Packet]
+# As a range, so that only the index by state can give `ORDER BY permit, id`, whatever the planner's statistics say.
+READY = f"state = 'waiting' AND permit BETWEEN {Permit.RELEASED:d} AND {Permit.RELEASED:d}"
 
 
 def at(processors: Iterable[Processor], *states: State) -> Packets:
@@ -22,6 +24,10 @@ def by_id(ids: Collection[int]) -> Packets:
 def ready(processor: Processor, caller: int | None = None) -> Packets:
     """What a run may take."""
     return Packet.objects.filter(processor=processor, state=State.WAITING, permit=Permit.RELEASED, caller=caller)
+
+
+def any_ready(processor: Processor) -> bool:
+    return sql.exists(Packet, f"processor_id = %s AND {READY} AND caller IS NULL", processor.pk)
 
 
 def release(packets: Packets, *, sweeping: bool = False, caller: int | None = None) -> int:

@@ -1,20 +1,33 @@
 """Packets in memory while a run works on them, and what can become of each."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import BigIntegerField, Case, F, QuerySet, TextField, When
-from django.db.models.functions import Coalesce
+from django.db.models import QuerySet
 
 from funnels.identity import rank
-from funnels.models import Packet, Reason
+from funnels.models import Packet, Processor, Reason
+from funnels.packets import READY
 from processors.contract import Item, Outcome
 from processors.failures import Failure
 from processors.paths import Data
+from storage import bulk, sql
+from storage.text import loads
 
 ERRORS_KEPT = 20
+# The casts spare the driver a conversion in Python for each value.
+_SELECT = """
+    SELECT p.id, p.record_id,
+        coalesce(p.data, (SELECT data FROM funnels_packet WHERE id = p.holder_id), r.body),
+        r.meta, r."key", r.revision, CAST(r.day AS text), r.version,
+        CAST(p.created_at AS text), CAST(p.sweeping AS integer),
+        CASE WHEN p.data IS NULL THEN p.holder_id ELSE p.id END, p.part,
+        CAST(p.rush AS integer), p.attempts, p.interruptions, p.errors,
+        CAST(p.refused_at AS text), CAST(p.limited_since AS text), p.bundle, p.branch, p.children
+    FROM funnels_packet p JOIN funnels_record r ON r.id = p.record_id
+    WHERE {}
+"""
 
 
 @dataclass(slots=True)
@@ -43,9 +56,6 @@ class Parcel:
         return [*(self.errors or []), error][-ERRORS_KEPT:]
 
 
-_COLUMNS = Parcel.__slots__[3:]
-
-
 @dataclass(slots=True)
 class Sent(Outcome):
     """An effect that is done, by this run or, if `repeat`, by an earlier one."""
@@ -69,25 +79,32 @@ def item_of(data: Data, meta: Data | None, key: str, revision: int, day: str, or
     return Item(data, {"date": day, **(meta or {}), "key": key, "revision": revision}, order)
 
 
-def input_text() -> Coalesce:
-    """A packet's data as it reached the step, as stored text."""
-    return Coalesce("data", "holder__data", "record__body", output_field=TextField())
+def load(chosen: QuerySet[Packet], limit: int | None = None) -> list[Parcel]:
+    """Packets with their data, in the order of `chosen`."""
+    ids = list(chosen.values_list("pk", flat=True)[:limit])
+    members = bulk.among(ids)
+    found = {parcel.id: parcel for parcel in _select(f"p.id IN ({members.sql})", *members.params)}
+    return [found[pk] for pk in ids if pk in found]
 
 
-def load(packets: QuerySet[Packet], limit: int | None = None) -> list[Parcel]:
-    """`packets` with their data, in one query."""
-    record = ("record__meta", "record__key", "record__revision", "record__day", "record__version")
-    rows: Any = packets.values_list("id", "record_id", input_text(), _own_holder(), *record, *_COLUMNS)
+def load_ready(processor: Processor, caller: int | None, limit: int) -> list[Parcel]:
+    """The oldest packets that a run may take."""
+    sql.prefer_index_order()
+    owner = "caller IS NULL" if caller is None else f"caller = {caller:d}"
+    return _select(f"processor_id = %s AND {READY} AND {owner} ORDER BY permit, p.id LIMIT %s", processor.pk, limit)
+
+
+def _select(condition: str, *values: Any) -> list[Parcel]:
     parcels = []
-    for packet_id, record_id, text, holder_id, meta, key, revision, day, version, *columns in rows[:limit]:
-        item = item_of(json.loads(text or "{}"), meta, key, revision, day.isoformat(), rank(version, record_id))
-        parcel = Parcel(packet_id, record_id, item, *columns)
-        parcel.holder_id = holder_id
-        item.meta["key"] += parcel.part
+    for row in sql.rows(_SELECT.format(condition), *values):
+        pk, record_id, text, meta, key, revision, day, version, created_at, sweeping, holder_id, part = row[:12]
+        item = item_of(loads(text or "{}"), meta and loads(meta), key + part, revision, day, rank(version, record_id))
+        parcel = Parcel(pk, record_id, item, sql.instant(created_at), bool(sweeping), holder_id, part)
+        # Most packets have no history.
+        if any(row[12:]):
+            rush, parcel.attempts, parcel.interruptions, errors, refused_at, limited_since = row[12:18]
+            parcel.bundle, parcel.branch, parcel.children = row[18:]
+            parcel.rush, parcel.errors = bool(rush), errors and loads(errors)
+            parcel.refused_at, parcel.limited_since = sql.instant(refused_at), sql.instant(limited_since)
         parcels.append(parcel)
     return parcels
-
-
-def _own_holder() -> Any:
-    """The packet that holds this one's data, which may be itself."""
-    return Case(When(data__isnull=False, then=F("id")), default=F("holder_id"), output_field=BigIntegerField())

@@ -10,9 +10,11 @@ from django.utils.translation import gettext_lazy as _
 
 from processors.models import Row, Table
 from processors.paths import Data
-from storage import bulk
+from storage import bulk, sql
 from storage.locks import Lock, locked
 from storage.text import digest, dumps
+
+_STORED = 'SELECT key_hash, id, data, writer, "rank" FROM processors_row WHERE table_id = %s AND key_hash IN ({})'
 
 
 @dataclass(slots=True)
@@ -37,12 +39,12 @@ def table_field(*, must_exist: bool = False) -> forms.SlugField:
 
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
     """Upsert by key, and set each write's `result`. `writer` is a funnel's id, or 0 for a person."""
-    table_id = Table.objects.get_or_create(name=name)[0].pk
+    table_id = (sql.first(Table, "name = %s", name) or Table.objects.get_or_create(name=name)[0]).pk
     hashes = [digest(each.key) for each in writes]
     now = bulk.moment(timezone.now())
     with locked(Lock.TABLE, table_id):
-        stored = Row.objects.filter(table_id=table_id, key_hash__in=bulk.among(hashes))
-        latest = {row[0]: row[1:] for row in stored.values_list("key_hash", "id", bulk.raw("data"), "writer", "rank")}
+        members = bulk.among(hashes)
+        latest = {row[0]: row[1:] for row in sql.rows(_STORED.format(members.sql), table_id, *members.params)}
         new, changed = {}, {}
         for key_hash, each in zip(hashes, writes, strict=True):
             row_id, old_text, old_writer, old_rank = latest.get(key_hash, (None, None, None, ""))

@@ -1,6 +1,7 @@
 """Liquid templates over a record's fields, escaped for where the result lands."""
 
 import html
+import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache, wraps
@@ -20,6 +21,9 @@ from storage.text import dumps, storable
 OUTPUT_LIMIT = 1024 * 1024
 LOOP_LIMIT = 100_000
 Escape = Callable[[str], str]
+_TEXT_FILTERS: dict[str, Callable[[str], str]] = {"strip": str.strip, "downcase": str.lower, "upcase": str.upper}
+_SIMPLE = re.compile(rf"\{{\{{ *([^\W\d]\w*) *((?:\| *(?:{'|'.join(_TEXT_FILTERS)}) *)*)\}}\}}")
+_RESERVED = ("meta", "record", "true", "false", "nil", "null", "empty", "blank")
 ARITHMETIC = ("plus", "minus", "times", "divided_by", "modulo", "round", "ceil", "floor", "abs")
 
 
@@ -145,6 +149,25 @@ def _defined(value: Any) -> Any:
 _liquid = _Liquid(undefined=StrictDefaultUndefined)
 
 
+def _shortcut(source: str) -> Callable[[paths.Data], str | None] | None:
+    """For `{{ name }}` with simple text filters, which most templates are: Liquid takes ten times as long.
+
+    The function gives None where the field is not plain text, and Liquid must be asked.
+    """
+    if not (match := _SIMPLE.fullmatch(source)) or match[1] in _RESERVED:
+        return None
+    name, filters = match[1], [_TEXT_FILTERS[word] for word in re.findall(r"\w+", match[2])]
+
+    def render(data: paths.Data) -> str | None:
+        if type(value := data.get(name)) is not str or len(value) > OUTPUT_LIMIT // 4:
+            return None
+        for function in filters:
+            value = function(value)
+        return str(value)
+
+    return render
+
+
 class Template:
     """Compiled once. A missing field, like any other error in rendering, is an `invalid` failure."""
 
@@ -152,6 +175,7 @@ class Template:
         self.source = source
         self._compiled: BoundTemplate | None = None
         self._expression = None
+        self._shortcut = _shortcut(source)
         if "{{" in source or "{%" in source:
             self._compiled = _liquid.from_string(source)
             nodes = self._compiled.nodes
@@ -160,9 +184,13 @@ class Template:
 
     def value(self, data: paths.Data, meta: paths.Data) -> Any:
         """Like `text`, but a template that is one `{{ value }}` keeps that value's type."""
+        if self._shortcut and (found := self._shortcut(data)) is not None:
+            return found
         return self._render(Scope(data, meta), typed=True)
 
     def text(self, data: paths.Data, meta: paths.Data, escape: Escape | None = None) -> str:
+        if self._shortcut and (found := self._shortcut(data)) is not None:
+            return escape(found) if escape else found
         return str(self._render(Scope(data, meta, escape), typed=False))
 
     def _render(self, scope: Scope, *, typed: bool) -> Any:

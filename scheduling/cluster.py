@@ -74,9 +74,15 @@ def _die_with_supervisor(vitals: Vitals) -> None:
         deadline = time.monotonic() + STOP_SECONDS
         while vitals.busy() and time.monotonic() < deadline:
             time.sleep(0.1)
-        shutil.rmtree(vitals.folder, ignore_errors=True)
     finally:
-        os.killpg(0, signal.SIGKILL)
+        # The folder goes last: the workers write to it, and would take a missing stop file for leave to go on.
+        group = os.getpgrp()
+        os.setpgid(0, 0)
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+        time.sleep(0.1)
+        shutil.rmtree(vitals.folder, ignore_errors=True)
+        os._exit(0)
 
 
 def _run(folder: Path) -> None:

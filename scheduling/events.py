@@ -10,12 +10,15 @@ from processors.contract import Arrival
 from processors.paths import Data
 from scheduling.engine import requests
 from scheduling.engine.requests import Cause
+from storage import sql
 from storage.locks import Lock, locked
 
 
 def listening(address: str) -> list[Processor]:
-    sources = Processor.objects.present().filter(listens_to=address, funnel__archived=False)
-    return list(sources.select_related("funnel"))
+    sources = sql.select(Processor, "listens_to = %s AND removed_at IS NULL", address)
+    for source in sources:
+        [source.funnel] = sql.select(Funnel, "id = %s", source.funnel_id)
+    return [source for source in sources if not source.funnel.archived]
 
 
 def watchers(table: str) -> list[Processor]:
@@ -24,7 +27,7 @@ def watchers(table: str) -> list[Processor]:
 
 def is_running(funnel: Funnel) -> bool:
     """Whether it is not paused. Ask while holding its lock, or a resume could be missed."""
-    return Funnel.objects.filter(pk=funnel.pk, paused_at=None).exists()
+    return sql.exists(Funnel, "id = %s AND paused_at IS NULL", funnel.pk)
 
 
 def arrive(source: Processor, arrivals: Sequence[Arrival]) -> Admitted:

@@ -11,6 +11,8 @@ from typing import Any
 from django.db import connection, models
 from django.db.models.expressions import RawSQL
 
+from storage import sql
+
 Model = type[models.Model]
 
 
@@ -23,7 +25,9 @@ def among(values: Collection[int] | Collection[str]) -> RawSQL:
     if connection.vendor == "sqlite":
         return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(values))])
     column = "text" if isinstance(next(iter(values), 0), str) else "bigint"
-    return RawSQL(f"SELECT unnest(%s::{column}[])", [list(values)])
+    # As JSON here too, which is written much faster than the driver writes an array.
+    members = f"SELECT unnest(ARRAY(SELECT value::{column} FROM json_array_elements_text(%s)))"
+    return RawSQL(members, [json.dumps(list(values), ensure_ascii=False)])
 
 
 def reserve_ids(model: Model, count: int) -> Sequence[int]:
@@ -71,6 +75,13 @@ def update(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) 
             f"WHERE {table}.id = new.id",
             [list(values) for values in zip(*rows, strict=True)],
         )
+
+
+def assign(model: Model, ids: Collection[int], **values: Any) -> None:
+    """Give all of these rows the same values."""
+    assignments, members = ", ".join(f"{name} = %s" for name in _quoted(values)), among(ids)
+    statement = f"UPDATE {model._meta.db_table} SET {assignments} WHERE id IN ({members.sql})"
+    sql.rows(statement, *values.values(), *members.params)
 
 
 def raw(field: str) -> models.Expression:

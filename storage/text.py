@@ -9,11 +9,12 @@ from typing import Any
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=str).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 def storable(text: str) -> str:
     """`text` with U+FFFD in place of NUL and lone surrogates, which a text column refuses."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 
 def dumps(value: Any) -> str:
@@ -22,6 +23,11 @@ def dumps(value: Any) -> str:
     except ValueError:
         text = _encode(parse(json.dumps(value, default=str)))
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def loads(text: str) -> Any:
+    """What `dumps` wrote."""
+    return _decode(text)[0]
 
 
 def parse(text: str | bytes) -> Any:

@@ -2,10 +2,12 @@ from datetime import UTC, datetime
 
 import pytest
 import time_machine
+from django.test import TransactionTestCase
 from django.utils import translation
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from tests import cleaning
 from tests.driver import Clock, Sluice
 from tests.factories import UserFactory
 from tests.fakes.crm import FakeCrm
@@ -15,6 +17,7 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
+TransactionTestCase._fixture_teardown = cleaning.empty
 
 
 @pytest.fixture(autouse=True)

@@ -157,5 +157,6 @@ def test_tasks_left_in_other_queues_do_not_hold_back_a_wake_up(sluice):
 
 
 def test_the_pool_option_is_refused(sluice, settings, monkeypatch):
-    monkeypatch.setitem(settings.DATABASES["default"]["OPTIONS"], "pool", True)
-    assert "Take `pool` out" in sluice.command("check", status=1)
+    with monkeypatch.context() as patch:
+        patch.setitem(settings.DATABASES["default"]["OPTIONS"], "pool", True)
+        assert "Take `pool` out" in sluice.command("check", status=1)

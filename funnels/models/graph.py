@@ -1,6 +1,7 @@
 """What exists: funnels, their processors, and the links between them."""
 
 from datetime import date, datetime, time, tzinfo
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -17,7 +18,7 @@ from processors.failures import Broken, FailureClass
 from processors.forms import SettingsError, SettingsForm
 from processors.models import Configured, Connection
 from storage.fields import JSONText
-from storage.text import digest
+from storage.text import digest, dumps, loads
 
 AT_LEAST_ONE = [MinValueValidator(1)]
 
@@ -266,7 +267,7 @@ class Processor(Configured):
     def build(self, moment: datetime | None = None) -> Kind:
         """Its kind, ready to work. Raises Broken if it cannot be."""
         try:
-            config = self.settings_form.parse({**self.open_config, **self.secrets})
+            config = loads(_parsed(self.settings_form, dumps({**self.open_config, **self.secrets})))
         except SettingsError as error:
             raise Broken(_("The settings are wrong: %(error)s") % {"error": error}) from None
         context = Context(
@@ -278,6 +279,12 @@ class Processor(Configured):
             user_id=self.funnel.owner_id,
         )
         return self.kind_class(config, context)
+
+
+@lru_cache(maxsize=2048)
+def _parsed(form: Any, given: str) -> str:
+    """Every run builds its kind, and a form is slow to validate."""
+    return dumps(form.parse(loads(given)))
 
 
 class Progress(models.Model):

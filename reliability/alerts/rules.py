@@ -154,7 +154,7 @@ def _steps(**conditions: Any) -> QuerySet[Processor]:
 
 def _by_processor(rows: QuerySet[Any], **figures: Any) -> Iterator[tuple[Processor, dict[str, Any]]]:
     found = {row["step"]: row for row in rows.order_by().values(step=F("processor_id")).annotate(**figures)}
-    for step in Processor.objects.filter(pk__in=found).select_related("funnel", "connection"):
+    for step in Processor.objects.filter(pk__in=found).select_related("funnel", "connection") if found else []:
         yield step, found[step.pk]
 
 

@@ -1,42 +1,44 @@
 """Taking the next batch of packets. Call this inside the lease's fence."""
 
+from functools import partial
+
 from django.db.models import F
 
 from funnels import packets, parcels
-from funnels.models import Reason, State
+from funnels.models import Packet, Reason, State
 from funnels.parcels import Parcel
 from processors.contract import Effect, Send, Step
 from processors.failures import FailureClass
 from scheduling.engine.job import Job
 from storage import bulk
 
-LOCAL_BATCH = 500
+LOCAL_BATCH = 1000
 CALLING_BATCH = 200
 # After this many interruptions a packet goes alone, to find the one that kills its worker.
 SUSPECT = 2
 
 
 def take(job: Job) -> list[Parcel]:
-    ready = packets.ready(job.processor, job.run.caller)
+    ready = partial(packets.ready, job.processor, job.run.caller)
     if job.progress.fault == FailureClass.CREDENTIALS:
         # A probe: one packet, and not the one that was refused last.
-        batch = parcels.load(ready.order_by(F("refused_at").asc(nulls_first=True), "id"), 1)
+        batch = parcels.load(ready().order_by(F("refused_at").asc(nulls_first=True), "id"), 1)
     else:
-        batch = parcels.load(ready.order_by("id"), min(_size(job), job.processor.run_size - job.taken))
+        batch = parcels.load_ready(job.processor, job.run.caller, min(_size(job), job.processor.run_size - job.taken))
     if not batch:
         return batch
     batch = batch[:1] if batch[0].interruptions >= SUSPECT else [p for p in batch if p.interruptions < SUSPECT]
     ids = [parcel.id for parcel in batch]
     if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:
         # A bulk part goes again with the members that it had.
-        batch += parcels.load(ready.filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
+        batch += parcels.load(ready().filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
         ids = [parcel.id for parcel in batch]
     if isinstance(job.kind, Send) and job.kind.gathers and not job.taken:
         # Or a newcomer would go as the whole report while the other rows wait for their retry.
         retrying = packets.at([job.processor], State.PARKED).filter(reason=Reason.RETRY)
         batch = sorted(batch + parcels.load(retrying), key=lambda parcel: parcel.id)
         ids = [parcel.id for parcel in batch]
-    packets.by_id(ids).update(state=State.RUNNING, run_id=job.run.pk)
+    bulk.assign(Packet, ids, state=State.RUNNING.value, run_id=job.run.pk)
     return batch
 
 

@@ -12,6 +12,7 @@ from processors.contract import Kind
 from processors.failures import Failure
 from reliability.calls import Calls
 from scheduling.models import Schedule
+from storage import sql
 
 COUNTERS = ["handled", "failed", "unanswered", "yes", "no", "parked", "already_sent", "duplicates", "tokens"]
 
@@ -64,7 +65,7 @@ class Job:
         changed = {name: value for name, value in values.items() if getattr(self.progress, name) != value}
         if changed:
             vars(self.progress).update(changed)
-            self.progress.save(update_fields=list(changed))
+            sql.save(self.progress, list(changed))
 
     def note_working(self) -> None:
         self.note_progress(fault="", fault_error="", fault_since=None, faults_in_row=0, retry_at=None)
@@ -79,4 +80,4 @@ class Job:
         )
 
     def save_counters(self) -> None:
-        self.run.save(update_fields=[*COUNTERS, "error", "warning"])
+        sql.save(self.run, [*COUNTERS, "error", "warning"])

@@ -8,12 +8,12 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 from django_q.conf import Conf
-from django_q.models import OrmQ
 from django_q.tasks import async_task
 
 from funnels import packets
 from funnels.graph import Graph
-from funnels.models import Processor, Reach, Run, Status, Trigger
+from funnels.models import Processor, Reach, Run, Trigger
+from storage import sql
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,20 @@ class Cause:
 
 
 def queued_run(processor: Processor) -> Run | None:
-    return Run.objects.filter(processor=processor, status=Status.QUEUED).first()
+    return sql.first(Run, "processor_id = %s AND status = 'queued'", processor.pk)
 
 
 def request(processor: Processor, cause: Cause, *, wakes: bool = True) -> Run:
     """The processor's one queued run, made to do what `cause` asks too."""
     if (run := queued_run(processor)) is None:
         run = cause.new_run(processor)
-        run.save()
+        sql.save(run)
         if wakes:
             wake()
     elif cause.reach > run.reach or cause.reads > run.reads or cause.slot or run.streak > cause.streak:
         run.reach, run.reads = max(run.reach, cause.reach), run.reads or cause.reads
         run.slot, run.streak = cause.slot or run.slot, min(run.streak, cause.streak)
-        run.save(update_fields=["reach", "reads", "slot", "streak"])
+        sql.save(run, ["reach", "reads", "slot", "streak"])
     return run
 
 
@@ -66,7 +66,7 @@ def cascade(run: Run, graph: Graph) -> None:
             if child.pk in seen:
                 continue
             seen.add(child.pk)
-            if packets.ready(child).exists():
+            if packets.any_ready(child):
                 # The worker that settled the parent goes straight on, and wakes another if need be.
                 # An inline child is the first that it takes.
                 request(child, replace(cause, place=0) if child.is_inline else cause, wakes=False)
@@ -77,7 +77,8 @@ def cascade(run: Run, graph: Graph) -> None:
 
 
 def waiting_wake_ups() -> int:
-    return int(OrmQ.objects.filter(key=Conf.CLUSTER_NAME, lock__lte=timezone.now()).count())
+    count = 'SELECT count(*) FROM django_q_ormq WHERE "key" = %s AND "lock" <= %s'
+    return int(sql.rows(count, Conf.CLUSTER_NAME, timezone.now())[0][0])
 
 
 def wake() -> None:

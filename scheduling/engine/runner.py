@@ -16,6 +16,7 @@ from reliability.calls import Results, as_result
 from scheduling import events
 from scheduling.engine import batches, following, handling, pacing, reading, settling
 from scheduling.engine.job import COUNTERS, Job
+from storage import sql
 
 logger = logging.getLogger(__name__)
 
@@ -77,5 +78,5 @@ def _finish(job: Job, *, drained: bool) -> Run | None:
         run.error = job.fault.message
         if not job.processor.polls:
             job.note_fault(job.fault, retry_at=now + ladder.PROBE_EVERY)
-    run.save(update_fields=[*COUNTERS, "error", "warning", "status", "finished_at", "lease_until"])
+    sql.save(run, [*COUNTERS, "error", "warning", "status", "finished_at", "lease_until"])
     return following.follow(job, drained=drained)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from funnels import admission, packets, tokens
-from funnels.models import Branch, Link, Mode, Packet, Permit, Reason, State
+from funnels.models import Branch, Mode, Packet, Permit, Reason, State
 from funnels.parcels import Parcel, Sent, Wait
 from processors.contract import LocalStep, Outcome, Source
 from processors.failures import PASSING, Failure, FailureClass, Invalid, RateLimited
@@ -23,10 +23,16 @@ from reliability.calls import Results
 from reliability.connections import Paused
 from scheduling import events
 from scheduling.engine.job import Job
-from storage import bulk
+from storage import bulk, sql
 from storage.text import dumps, storable
 
-_FINISHED = "state finished_at branch children delivered remote_id note output"
+_LINKS = """
+    SELECT branch, child_id, mode FROM funnels_link l JOIN funnels_processor p ON p.id = l.child_id
+    WHERE parent_id = %s ORDER BY l.id
+"""
+_END = ("state", "branch", "children", "delivered")
+_PARTICULARS = ("finished_at", "remote_id", "note", "output")
+_HELD, _RELEASED, _WITHDRAWN = int(Permit.HELD), int(Permit.RELEASED), int(Permit.WITHDRAWN)
 _UNFINISHED = "state permit caller due_at reason attempts errors refused_at limited_since finished_at branch children"
 _CHILD = "record_id processor_id parent_id state permit sweeping caller part data holder_id created_at"
 
@@ -80,10 +86,11 @@ class _Settlement:
         self.tokens, self.passed = 0, False
         # Read under the lock, since the graph may have been edited while the batch was worked.
         self.links: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-        links = Link.objects.filter(parent=job.processor).values_list("branch", "child_id", "child__mode")
-        for branch, child_id, mode in links:
+        for branch, child_id, mode in sql.rows(_LINKS, job.processor.pk):
             self.links[branch].append((child_id, mode == Mode.AUTO))
-        self.answers_caller = self.run.answers_sender
+        self.delivers, self.tariff = job.kind.delivers, job.processor.tokens_per_record
+        # Most packets of a batch end alike, and are written with one statement for each such end.
+        self.alike: dict[tuple[str, str, int, bool], list[int]] = defaultdict(list)
         self.finished: list[tuple[Any, ...]] = []
         self.unfinished: list[tuple[Any, ...]] = []
         self.children: list[tuple[Any, ...]] = []
@@ -101,7 +108,7 @@ class _Settlement:
     def finish(self, parcel: Parcel, outcome: Outcome) -> None:
         run, branch = self.run, outcome.branch
         repeat = isinstance(outcome, Sent) and outcome.repeat
-        self._count(handled=1, spent=0 if repeat else outcome.tokens + self.job.processor.tokens_per_record)
+        self._count(handled=1, spent=0 if repeat else outcome.tokens + self.tariff)
         run.already_sent += repeat
         run.yes += branch == "yes"
         run.no += branch == "no"
@@ -113,14 +120,16 @@ class _Settlement:
             for number, data in enumerate(outcome.parts or [], 1):
                 born += self._bear(parcel, branch, data, f"{parcel.part}/{number}")
         filtered = outcome.filtered or (branch != "next" and not born)
-        delivered = not filtered and (self.job.kind.delivers or (self.answers_caller and not born))
+        delivered = not filtered and (self.delivers or (run.answers_sender and not born))
         output = None if born or outcome.data is None else dumps(outcome.data)
         remote_id = outcome.remote_id if isinstance(outcome, Sent) else ""
-        state = "filtered" if filtered else "done"
         note = storable(str(outcome.note)) if outcome.note else ""
-        self.finished.append(
-            (state, self.stamp, branch, parcel.children + born, delivered, remote_id, note, output, parcel.id)
-        )
+        end = ("filtered" if filtered else "done", branch, parcel.children + born, delivered)
+        # A packet that has been here before has particulars to overwrite.
+        if remote_id or note or output or parcel.branch or outcome.parts:
+            self.finished.append((*end, self.stamp, remote_id, note, output, parcel.id))
+        else:
+            self.alike[end].append(parcel.id)
 
     def fail(self, parcel: Parcel, failure: Failure) -> None:
         reaction = ladder.react(failure, parcel, self.now, self.job.progress.last_ok_at)
@@ -189,11 +198,11 @@ class _Settlement:
         permission: tuple[int, bool, int | None]
         for child_id, auto in links:
             if self.run.cancel_requested:
-                permission = (int(Permit.WITHDRAWN), False, None)
+                permission = (_WITHDRAWN, False, None)
             elif auto or parcel.sweeping:
-                permission = (int(Permit.RELEASED), parcel.sweeping, self.run.caller)
+                permission = (_RELEASED, parcel.sweeping, self.run.caller)
             else:
-                permission = (int(Permit.HELD), False, None)
+                permission = (_HELD, False, None)
             self.children.append(
                 (parcel.record_id, child_id, parcel.id, "waiting", *permission, part, text, holder_id, self.stamp)
             )
@@ -206,7 +215,9 @@ class _Settlement:
 
     def write(self) -> None:
         job = self.job
-        bulk.update(Packet, _FINISHED.split(), self.finished)
+        for end, ids in self.alike.items():
+            bulk.assign(Packet, ids, finished_at=self.now, **dict(zip(_END, end, strict=True)))
+        bulk.update(Packet, [*_END, *_PARTICULARS], self.finished)
         bulk.update(Packet, _UNFINISHED.split(), self.unfinished)
         bulk.insert(Packet, _CHILD.split(), self.children)
         queue.add(job.processor, self.entries)

@@ -19,6 +19,10 @@ def programs():
 class Postgres:
     """Made on entry, and not running until `start`."""
 
+    def __init__(self, fsync=False):
+        # Where only processes are killed, what they wrote survives without fsync.
+        self.fsync = fsync
+
     def __enter__(self):
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="sluice-postgres-")), free_port()
         self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
@@ -33,8 +37,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        # Only processes are killed here, and what they wrote survives that without fsync.
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync={self.fsync}"
         self._run("pg_ctl", "-w", "-l", self.folder / "log", "-o", options, "start")
 
     def stop(self, mode="fast"):

@@ -112,11 +112,11 @@ def test_a_trip_through_a_fresh_sqlite_home_changes_nothing_and_sends_nothing_ag
     assert file.stat().st_mode & 0o777 == 0o600
     other = tmp_path / "other"
     assert "paused" in elsewhere(other, "restore", file)
-    assert json.loads(elsewhere(other, "reconcile", "leads", "--json")) == balance
     assert (other / "files/leads.csv").stat().st_mtime_ns == source.stat().st_mtime_ns
     assert (other / "export-receipts/key").read_text() == "out.csv"
     assert (other / "files" / os.fsdecode(b"\xff.txt")).read_text() == "odd name"
     elsewhere(other, "backup", file)
+    assert json.loads(elsewhere(other, "reconcile", "leads", "--json")) == balance
 
     sluice.command("flush", "--no-input")
     source.unlink()

@@ -1,0 +1,95 @@
+"""`python -m tests.benchmarks`. Prints medians as they come, then the ratios."""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import django
+
+os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", DATABASE_URL="")
+django.setup()
+
+from tests.benchmarks import limit, measures  # noqa: E402
+from tests.benchmarks.site import installed, new_database  # noqa: E402
+from tests.chaos.postgres import Postgres, programs  # noqa: E402
+
+RATIOS = {
+    "bulk, of the limit": (("bulk", "records a second"), ("limit", "records a second")),
+    "bulk, times DBOS": (("bulk", "records a second"), ("peer", "records a second")),
+    "event p50, times DBOS": (("event", "p50, ms"), ("peer", "p50, ms")),
+    "event p95, times p50": (("event", "p95, ms"), ("event", "p50, ms")),
+    "ten times the records: time": (("million", "seconds"), ("bulk", "seconds")),
+    "ten times the records: memory": (("million", "largest process, MB"), ("bulk", "largest process, MB")),
+}
+
+
+def bare_drivers(postgres):
+    with TemporaryDirectory(prefix="sluice-bench-") as folder:
+        if postgres:
+            seconds = limit.on_postgresql(new_database(postgres), measures.BULK)
+        else:
+            seconds = limit.on_sqlite(Path(folder, "limit.sqlite3"), measures.BULK)
+    return {"records a second": measures.BULK / seconds}
+
+
+def peer(postgres):
+    program = [options.peer, "-m", "tests.benchmarks.peer", new_database(postgres), "2000", str(measures.EVENTS)]
+    return json.loads(subprocess.check_output(program).splitlines()[-1])
+
+
+def medians(title, takes):
+    figures = {name: statistics.median(take[name] for take in takes) for name in takes[0]}
+    for name, value in figures.items():
+        values = [take[name] for take in takes]
+        spread = f"  ({min(values):,.1f} to {max(values):,.1f})" if len(takes) > 1 else ""
+        print(f"  {title:11} {name:32} {value:10,.1f}{spread}", flush=True)
+    return {(title, name): value for name, value in figures.items()}
+
+
+def measure_all(postgres):
+    figures = {}
+    for measure, repeats in measures.MEASURES.items():
+        if options.only and measure.__name__ not in options.only:
+            continue
+        takes, limits = [], []
+        for _repeat in range(options.repeats or repeats):
+            # In turns, so that both meet the machine in the same mood.
+            if measure is measures.bulk:
+                limits.append(bare_drivers(postgres))
+            with installed(postgres) as site:
+                takes.append(measure(site))
+        figures |= (medians("limit", limits) if limits else {}) | medians(measure.__name__, takes)
+    return figures
+
+
+parser = argparse.ArgumentParser(prog="make bench", description="Measure Sluice, the bare drivers and DBOS.")
+parser.add_argument("--database", choices=["sqlite", "postgresql"], help="both by default")
+parser.add_argument("--only", nargs="+", choices=["peer", *(each.__name__ for each in measures.MEASURES)])
+parser.add_argument("--repeats", type=int)
+parser.add_argument("--peer", metavar="PYTHON", help="the interpreter that has DBOS")
+options = parser.parse_args()
+if options.database != "sqlite" and not programs():
+    parser.error("PostgreSQL's server programs are not installed. Install them, or pass --database sqlite.")
+# So that everything it has started is stopped.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}")
+with ExitStack() as stack:
+    server, peers = None, {}
+    if options.database != "sqlite":
+        (server := stack.enter_context(Postgres(fsync=True))).start()
+        if options.peer and "peer" in (options.only or ["peer"]):
+            print("DBOS on postgresql")
+            peers = medians("peer", [peer(server) for _repeat in range(options.repeats or 3)])
+    for database in [options.database] if options.database else ["sqlite", "postgresql"]:
+        print(database)
+        found = peers | measure_all(server if database == "postgresql" else None)
+        for title, (ours, other) in RATIOS.items():
+            if ours in found and other in found:
+                print(f"  {'ratio':11} {title:32} {found[ours] / found[other]:11.2f}")

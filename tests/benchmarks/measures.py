@@ -1,0 +1,126 @@
+"""Each measure takes a fresh installation, checks what was delivered, and returns its figures by name."""
+
+import json
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+from tests.benchmarks.leads import lead
+from tests.driver import DEAL, SAVE, step
+from tests.fakes.crm import FakeCrm
+from tests.processes import wait_for
+
+BULK = 100_000
+EVENTS = 100
+# What one trigger reads: 20 repeats of 10,000.
+A_TRIGGER = 200_000
+
+
+def p95(values):
+    return statistics.quantiles(values, n=20)[-1]
+
+
+def post(line, path, number):
+    """Returns the seconds until the reply."""
+    began = time.perf_counter()
+    line.request("POST", path, json.dumps(lead(number)).encode(), {"Content-Type": "application/json"})
+    reply = line.getresponse()
+    assert (reply.status, json.load(reply)["stored"]) == (200, 1)
+    return time.perf_counter() - began
+
+
+def bulk(site, records=BULK):
+    site.load_file("bulk", records)
+    seconds = sum(site.run("bulk") for _start in range(0, records, A_TRIGGER))
+    peak = max(site.megabytes("status", "VmHWM"))
+    site.check("bulk", records)
+    return {"records a second": records / seconds, "seconds": seconds, "largest process, MB": peak}
+
+
+def million(site):
+    return bulk(site, 10 * BULK)
+
+
+def event(site):
+    path, line, times = site.load_hook("event"), site.line(), []
+    # The first few find each worker cold.
+    for number in range(-20, EVENTS):
+        time.sleep(0.2 + number % 7 / 1000)
+        began = time.perf_counter()
+        post(line, path, number * 10 + 1)
+        while site.value("SELECT count(*) FROM processors_row") < number + 21:
+            assert time.perf_counter() - began < 60
+            time.sleep(0.001)
+        times.append((time.perf_counter() - began) * 1000)
+    return {"p50, ms": statistics.median(times[20:]), "p95, ms": p95(times[20:])}
+
+
+def intake(site, posts=4000, senders=8):
+    def send(first):
+        line = site.line()
+        for number in range(first, posts, senders):
+            post(line, path, number)
+
+    path, began = site.load_hook("intake"), time.perf_counter()
+    with ThreadPoolExecutor(senders) as pool:
+        list(pool.map(send, range(senders)))
+    seconds = time.perf_counter() - began
+    site.check("intake", posts)
+    return {"posts a second": posts / seconds}
+
+
+def contention(site):
+    site.load_file("bulk", BULK)
+    path, line, numbers, times = site.load_hook("form"), site.line(), count(), []
+    site.command("run_funnel", "bulk")
+    while site.is_busy("bulk"):
+        times.append(post(line, path, next(numbers)) * 1000)
+        time.sleep(0.05)
+    site.check("bulk", BULK)
+    site.check("form", len(times))
+    return {"reply p95, ms": p95(times), "worst reply, ms": max(times)}
+
+
+def upsert(site, records=1200, latency=0.05, at_once=8):
+    with FakeCrm() as crm:
+        crm.before = lambda call: time.sleep(latency)
+        site.load_file("deals", records, [step(DEAL, parallel_calls=at_once)], crm=crm)
+        seconds = site.run("deals", "deal")
+    assert crm.keys == sorted(map(str, range(records)))
+    return {"% of what the latency allows": 100 * len(crm.calls) * latency / at_once / seconds}
+
+
+def large(site):
+    """1.17 million finished packets, and 100,000 parked."""
+    site.load_file("day", BULK)
+    site.load_file("rest", 2 * BULK)
+    site.load_file("parked", BULK, [step(SAVE, delay="7d")])
+    for slug in ("rest", "day", "parked"):
+        site.run(slug)
+    assert site.value("SELECT count(*) FROM funnels_packet WHERE state = 'parked'") == BULK
+    return site.inside("large")
+
+
+def slots(site, funnels=1000):
+    def fire(many):
+        site.inside("make_due", many)
+        wait_for(lambda: not site.value("SELECT count(*) FROM funnels_run WHERE status <> 'succeeded'"), 600)
+        return site.inside("lateness", many)
+
+    return {"a lone slot starts after, s": fire(1)["started"], "1,000 are queued after, s": fire(funnels)["queued"]}
+
+
+def idle(site, seconds=120):
+    site.stop()
+    site.db.execute("DELETE FROM reliability_mark")
+    ready = site.start()
+    time.sleep(10)
+    before = site.cpu_seconds()
+    time.sleep(seconds)
+    share = 100 * (site.cpu_seconds() - before) / seconds
+    return {"PSS, MB": sum(site.megabytes("smaps_rollup", "Pss")), "% of a core": share, "ready after, s": ready}
+
+
+# With how many times each is repeated.
+MEASURES = {bulk: 3, event: 1, intake: 3, contention: 1, upsert: 1, million: 1, large: 1, slots: 1, idle: 1}

@@ -1,0 +1,143 @@
+"""A fresh installation with `serve` running, and a direct line to its database to watch it by."""
+
+import http.client
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+
+from tests.benchmarks import leads
+from tests.driver import funnel_document
+from tests.fakes.smtp import free_port
+from tests.processes import MANAGE, Process, descendants, wait_for
+
+
+def new_database(postgres):
+    name = f"bench_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres.url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        # What the last measure left unwritten would be charged to this one.
+        server.execute("CHECKPOINT")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"
+
+
+@contextmanager
+def installed(postgres):
+    """On SQLite if `postgres` is None."""
+    with TemporaryDirectory(prefix="sluice-bench-") as folder, ExitStack() as stack:
+        site = Site(Path(folder), postgres and new_database(postgres))
+        stack.callback(site.stop)
+        site.start()
+        site.db = (
+            psycopg.connect(site.env["DATABASE_URL"], autocommit=True)
+            if postgres
+            else sqlite3.connect(site.home / "sluice.sqlite3", isolation_level=None, check_same_thread=False)
+        )
+        stack.callback(site.db.close)
+        yield site
+
+
+class Site:
+    def __init__(self, home, database_url):
+        self.home, self.port = home, free_port()
+        self.env = {
+            **os.environ,
+            "DJANGO_SETTINGS_MODULE": "config.settings",
+            "DATABASE_URL": database_url or "",
+            "SLUICE_HOME": str(home),
+        }
+
+    def start(self):
+        """Returns the seconds until `/health` said that the workers run."""
+        began = time.perf_counter()
+        self.server = Process(["serve", "--port", str(self.port)], self.home / "serve.log", self.env)
+        wait_for(self._is_ready)
+        return time.perf_counter() - began
+
+    def _is_ready(self):
+        assert self.server.popen.poll() is None, self.server.output
+        with suppress(OSError):
+            (line := self.line()).request("GET", "/health")
+            return line.getresponse().status == 200
+
+    def stop(self):
+        self.server.stop()
+
+    def line(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+
+    def command(self, *arguments):
+        return subprocess.check_output([*MANAGE, *map(str, arguments)], env=self.env, text=True)
+
+    def inside(self, name, *arguments):
+        """What a function of `tests.benchmarks.inside` returns, called in a process of this installation."""
+        program = [sys.executable, "-m", "tests.benchmarks.inside", name, *map(str, arguments)]
+        return json.loads(subprocess.check_output(program, env=self.env))
+
+    def load(self, slug, *processors, **options):
+        path = self.home / "funnel.json"
+        path.write_text(json.dumps(funnel_document(*processors, slug=slug, **options)))
+        self.command("import_funnel", path)
+
+    def load_file(self, slug, count, steps=None, **options):
+        """A funnel with `count` leads in its file."""
+        leads.write_csv(path := self.home / "files" / f"{slug}.csv", count)
+        os.utime(path, (time.time() - 60,) * 2)
+        source = {"name": "file", "kind": "file", "config": {"path": path.name, "key": "{{ id }}"}}
+        self.load(slug, source, *(steps or leads.steps(slug)), **options)
+
+    def load_hook(self, slug):
+        """Returns the path to post to."""
+        token = uuid.uuid4().hex
+        source = {"name": "form", "kind": "webhook", "config": {"token": token, "key": "{{ id }}"}}
+        self.load(slug, source, *leads.steps(slug))
+        return f"/hooks/{token}"
+
+    def value(self, query):
+        return self.db.execute(query).fetchall()[0][0]
+
+    def is_busy(self, slug):
+        of_funnel = f"funnel_id = (SELECT id FROM funnels_funnel WHERE slug = '{slug}')"
+        return self.value(f"SELECT count(*) FROM funnels_run WHERE status IN ('queued', 'running') AND {of_funnel}")
+
+    def run(self, slug, processor=None):
+        """Start the funnel, and return the seconds from its first run's start to its last one's end."""
+        newest = self.value("SELECT coalesce(max(id), 0) FROM funnels_run")
+        self.command("run_funnel", slug)
+        wait_for(lambda: not self.is_busy(slug), 3600)
+        runs = json.loads(self.command("runs", slug, "--json"))
+        runs = [run for run in runs if run["id"] > newest and processor in (None, run["processor"])]
+        assert {run["status"] for run in runs} == {"succeeded"}, runs
+        began, ended = min(run["started_at"] for run in runs), max(run["finished_at"] for run in runs)
+        return (datetime.fromisoformat(ended) - datetime.fromisoformat(began)).total_seconds()
+
+    def check(self, slug, count):
+        """Every lead is accounted for, and those with an amount are in the table."""
+        wait_for(lambda: not self.is_busy(slug), 600)
+        days = self.db.execute("SELECT DISTINCT day FROM funnels_daytotal").fetchall()
+        reports = [json.loads(self.command("reconcile", slug, "--date", day, "--json")) for (day,) in days]
+        counted = [sum(each["counts"][line] for each in reports) for line in ("received", "delivered", "filtered")]
+        assert counted == [count, leads.kept(count), count - leads.kept(count)], reports
+        in_table = f"table_id = (SELECT id FROM processors_table WHERE name = '{slug}')"
+        assert self.value(f"SELECT count(*) FROM processors_row WHERE {in_table}") == leads.kept(count)
+
+    def processes(self):
+        return [self.server.popen.pid, *descendants(self.server.popen.pid)]
+
+    def megabytes(self, file, line):
+        """For each of its processes, a figure from /proc."""
+        texts = [Path(f"/proc/{pid}/{file}").read_text() for pid in self.processes()]
+        return [int(text.partition(f"\n{line}:")[2].split()[0]) / 1024 for text in texts]
+
+    def cpu_seconds(self):
+        stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self.processes()]
+        return sum(int(each[11]) + int(each[12]) for each in stats) / os.sysconf("SC_CLK_TCK")
