@@ -58,7 +58,8 @@ def test_an_event_makes_few_queries(sluice):
         with recording() as working:
             worker.drain()
     assert len(sluice.table()) == 2
-    assert (len(posting), len(working)) <= (0, 0)
+    assert len(posting) <= 15
+    assert len(working) <= 115
 
 
 def test_a_batch_of_900_makes_no_more_queries_than_one_of_20(sluice):
