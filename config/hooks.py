@@ -17,7 +17,7 @@ from funnels.models import Processor
 from processors import signatures
 from processors.contract import Arrival
 from processors.failures import Broken
-from scheduling import events, sync
+from scheduling import events, intake, sync
 from storage.text import dumps
 
 logger = logging.getLogger(__name__)
@@ -64,8 +64,8 @@ def _receive(source: Processor, request: HttpRequest) -> HttpResponse:
     key = (request.headers.get("Idempotency-Key") or request.headers.get("webhook-id") or "").strip().strip('"')
     arrivals = [Arrival(body, f"{key}:{index}" if key and listed else key) for index, body in enumerate(bodies)]
     if not source.funnel.is_sync:
-        admitted = events.arrive(source, arrivals)
-        return _reply(200, {"stored": len(admitted.parcels), "duplicates": admitted.duplicates})
+        stored = intake.store(source, arrivals)
+        return _reply(200, {"stored": stored, "duplicates": len(arrivals) - stored})
     answers = [sync.answer(record_id) for record_id in sync.receive(source, arrivals).record_ids]
     status = max((answer.status for answer in answers), default=200)
     return _reply(status, [answer.body for answer in answers] if listed else answers[0].body)

@@ -4,6 +4,7 @@ Building a query takes the ORM ten times as long as the database takes to answer
 makes about a hundred. Use the ORM everywhere else.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from functools import cache, lru_cache
@@ -12,12 +13,14 @@ from typing import Any, TypeVar
 from django.db import connection, connections, models
 
 M = TypeVar("M", bound=models.Model)
+_GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH)\b|\bRETURNING\b")
 
 
 def rows(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     with connections["default"].cursor() as cursor:
         cursor.execute(statement, [_adapted(value) for value in values])
-        return cursor.fetchall() if cursor.description else []
+        # Asking psycopg's cursor for its description would cost more than the query.
+        return cursor.fetchall() if _GIVES_ROWS.search(statement) else []
 
 
 def select(model: type[M], condition: str, *values: Any) -> list[M]:

@@ -2,12 +2,18 @@
 
 import time
 from collections.abc import Callable
+from datetime import timedelta
+
+from django.utils import timezone
 
 from funnels.leases import shutting_down
-from funnels.models import Funnel, Run
+from funnels.models import Funnel, Run, Trigger
 from scheduling.engine import claims, requests, runner
+from storage import sql
 
 TASK_SECONDS = 60
+BURST_SECONDS = 0.1
+GATHER_SECONDS = 0.25
 OnRun = Callable[[Run], None]
 
 
@@ -20,8 +26,17 @@ def serve_task() -> None:
             return
         if more:
             requests.wake()
+        elif is_in_burst(run):
+            time.sleep(GATHER_SECONDS)
         runner.perform(run)
     requests.wake()
+
+
+def is_in_burst(run: Run) -> bool:
+    """Events that come thick and fast gather first: a run for every few of them would slow their intake."""
+    lately = timezone.now() - timedelta(seconds=BURST_SECONDS)
+    just_before = "id BETWEEN %s AND %s AND processor_id = %s AND finished_at > %s"
+    return run.trigger == Trigger.EVENT and sql.exists(Run, just_before, run.pk - 50, run.pk, run.processor_id, lately)
 
 
 def drain(funnel: Funnel | None = None, on_run: OnRun | None = None) -> int:
