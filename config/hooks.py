@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from typing import Any
 
 from django import db
@@ -13,29 +14,40 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from config import posts, throttling
+from config.proxies import Handler
 from funnels.models import Processor
 from processors import signatures
 from processors.contract import Arrival
 from processors.failures import Broken
-from scheduling import events, intake, sync
+from scheduling import intake, sync
 from storage.text import dumps
 
+ROUTE = re.compile(r"^hooks/(?P<token>[^/]+)/?$")
 logger = logging.getLogger(__name__)
+
+
+def middleware(get_response: Handler) -> Handler:
+    """A sender has no session, user or messages, so its post skips the middleware that follows."""
+
+    def take_posts(request: HttpRequest) -> HttpResponse:
+        found = ROUTE.match(request.path_info[1:])
+        return hook(request, found["token"]) if found else get_response(request)
+
+    return take_posts
 
 
 @csrf_exempt
 @require_POST
 def hook(request: HttpRequest, token: str) -> HttpResponse:
     try:
-        sources = events.listening(Processor.hook_address(token))
-        if not sources:
+        if not (source := intake.source_at(Processor.hook_address(token))):
             return _reply(404, {"error": _("There is no webhook at this address.")})
-        if not throttling.allows_post(sources[0].pk):
+        if not throttling.allows_post(source.pk):
             refusal = _reply(429, {"error": _("Too many posts. Send it again in a second.")})
             refusal["Retry-After"] = 1
             return refusal
         _measure_chunks(request)
-        return _receive(sources[0], request)
+        return _receive(source, request)
     except RequestDataTooBig:
         return _reply(413, {"error": _("The post is over 10 MB.")})
     except (posts.Unreadable, UnreadablePostError) as problem:

@@ -1,15 +1,13 @@
 """Shows what `notice` steps have left for the signed-in user, on the next admin page."""
 
-from collections.abc import Callable
-
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
+from config.proxies import Handler
 from processors.models import Notice
 
 SHOWN = 5
-Handler = Callable[[HttpRequest], HttpResponse]
 
 
 def middleware(get_response: Handler) -> Handler:

@@ -9,5 +9,5 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     re_path(r"^health/?$", monitoring.health, name="health"),
     re_path(r"^metrics/?$", monitoring.metrics, name="metrics"),
-    re_path(r"^hooks/(?P<token>[^/]+)/?$", hooks.hook, name="hook"),
+    re_path(hooks.ROUTE.pattern, hooks.hook, name="hook"),
 ]

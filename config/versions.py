@@ -1,6 +1,5 @@
 """Keeping each change to a funnel, whichever door it came through, and going back to one."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 
 from config.funnel_file import exporting, importing, parsing
+from config.proxies import Handler
 from funnels.models import Funnel, Version
 from processors.models import Connection
 from scheduling.models import Schedule
@@ -21,7 +21,7 @@ from storage.text import dumps
 _request: ContextVar[HttpRequest | None] = ContextVar("request", default=None)
 
 
-def middleware(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+def middleware(get_response: Handler) -> Handler:
     """Lets a version name its author."""
 
     def handle(request: HttpRequest) -> HttpResponse:

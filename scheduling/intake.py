@@ -15,11 +15,14 @@ from processors.contract import Arrival
 from scheduling import events
 
 JOIN_SECONDS = 0.003
+SHARED_SECONDS = 0.05
 Post = tuple[Sequence[Arrival], Future[int | None]]
 
 
 @dataclass
 class _Line:
+    source: Processor
+    read_at: float = 0
     waiting: deque[Post] = field(default_factory=deque)
     turn: threading.Lock = field(default_factory=threading.Lock)
     crowded: bool = False
@@ -27,19 +30,32 @@ class _Line:
     def take(self) -> list[Post]:
         """All that wait; in a crowd, once no more are joining. The server's threads limit how many can."""
         seen = 0
-        while self.crowded and seen < (seen := len(self.waiting)):
+        while self.crowded and seen < len(self.waiting):
+            seen = len(self.waiting)
             time.sleep(JOIN_SECONDS)
         posts = [self.waiting.popleft() for _post in range(len(self.waiting))]
         self.crowded = len(posts) > 1
         return posts
 
 
-_lines: dict[int, _Line] = {}
+_lines: dict[str, _Line] = {}
+
+
+def source_at(address: str) -> Processor | None:
+    """A crowd of posts shares one lookup too, for no longer than a post's own would be in use."""
+    line, now = _lines.get(address), time.monotonic()
+    if line and line.crowded and now - line.read_at < SHARED_SECONDS:
+        return line.source
+    for source in events.listening(address):
+        line = _lines.setdefault(address, _Line(source))
+        line.source, line.read_at = source, now
+        return source
+    return None
 
 
 def store(source: Processor, arrivals: Sequence[Arrival]) -> int:
     """Returns how many became records. The rest were duplicates."""
-    line, outcome = _lines.setdefault(source.pk, _Line()), Future[int | None]()
+    line, outcome = _lines.setdefault(source.listens_to, _Line(source)), Future[int | None]()
     line.waiting.append((arrivals, outcome))
     with line.turn:
         if not outcome.done():

@@ -1,6 +1,5 @@
 """Each person's language: the cookie, then their contact details, then the browser."""
 
-from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +11,7 @@ from django.utils import translation
 from django.views.decorators.http import require_POST
 from django.views.i18n import set_language
 
+from config.proxies import Handler
 from reliability.models import Contact
 
 
@@ -31,7 +31,7 @@ def keep_the_browsers(request: HttpRequest, user: User, **_: Any) -> None:
         Contact.objects.get_or_create(user=user, defaults={"language": language})
 
 
-def middleware(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+def middleware(respond: Handler) -> Handler:
     def in_stored_language(request: HttpRequest) -> HttpResponse:
         offered = dict(settings.LANGUAGES)
         if request.COOKIES.get(settings.LANGUAGE_COOKIE_NAME) not in offered and request.user.pk:
