@@ -1,6 +1,7 @@
 """The unprocessed queue. Every change happens under the funnel's lock, so two people cause one action."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -130,10 +131,7 @@ def _reopen(entries: Entries, status: Status, attempts: int) -> dict[int, int]:
         reason="",
     )
     entries.update(status=status, closed_at=timezone.now())
-    counts: dict[int, int] = {}
-    for processor_id in entries.values_list("processor_id", flat=True):
-        counts[processor_id] = counts.get(processor_id, 0) + 1
-    return counts
+    return Counter(entries.values_list("processor_id", flat=True))
 
 
 def _settle_doubt(entries: Entries, state: IdempotencyKey.State) -> None:

@@ -12,9 +12,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from config.admin.common import allowed, badge, link_to, when
+from config.admin.common import allowed, as_id, badge, link_to, when
 from config.admin.editor import posted
-from config.admin.operations import OperationsAdmin, as_text
+from config.admin.operations import OperationsAdmin
+from config.admin.values import as_text
 from funnels import parcels
 from funnels.models import Packet, Permit, Processor, State
 from funnels.packets import Packets
@@ -27,7 +28,7 @@ LARGEST_ID = 2**63 - 1
 
 class IdsField(forms.TypedMultipleChoiceField):
     def valid_value(self, value: str) -> bool:
-        return value.isdecimal() and len(value) < len(str(LARGEST_ID))
+        return bool(as_id(value))
 
 
 class DecisionForm(forms.Form):
@@ -80,7 +81,7 @@ def _places(only: Processor | None = None) -> list[dict[str, Any]]:
 def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
     number, asked = request.GET["processor"], request.GET.get("permit")
     known = Processor.objects.present().select_related("funnel")
-    if not (step := known.filter(pk=int(number)).first() if IdsField().valid_value(number) else None):
+    if not (step := known.filter(pk=as_id(number)).first()):
         raise Http404
     places = _places(step)
     usual = places[0]["permit"] if places else Permit.HELD

@@ -13,6 +13,12 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 Tone = Literal["good", "warn", "bad", "busy", "idle"]
+OPERATE = "funnels.operate_funnel"
+
+
+def as_id(text: str) -> int:
+    """An id from an address or a form; 0, which no row has, for anything else."""
+    return int(text) if text.isdecimal() and len(text) < 19 else 0
 
 
 def badge(text: object, tone: Tone) -> SafeString:

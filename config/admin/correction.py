@@ -1,6 +1,5 @@
 """Correcting a queue entry's data field by field."""
 
-import re
 from collections.abc import Iterator
 from functools import reduce
 from typing import Any
@@ -9,38 +8,13 @@ from django import forms
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from config.admin.operations import as_text
+from config.admin.values import as_text, as_typed, field_for, like, put
 from processors import paths
 from reliability.models import QueueEntry
-from storage.text import parse, storable
 
 # Django refuses a form of over 1,000 fields. The rest are reached by adding a field with that path.
 MOST_FIELDS = 500
 NEW_FIELDS = 2
-_LINE_END = re.compile(r"\r\n?")
-
-
-def as_typed(value: Any) -> str:
-    """What a browser sends back for a value that nobody touched."""
-    return _LINE_END.sub("\n", storable(as_text(value)))
-
-
-def like(old: Any, text: str) -> Any:
-    """Text stays text. In place of a number, a flag or an empty list, whatever reads as JSON is JSON."""
-    if old is None or isinstance(old, str):
-        return text
-    try:
-        return parse(text)
-    except (ValueError, ArithmeticError, RecursionError):
-        return text
-
-
-def put(data: Any, path: tuple[str, ...], value: Any) -> Any:
-    if not path:
-        return value
-    if isinstance(data, list):
-        return [put(old, path[1:], value) if str(index) == path[0] else old for index, old in enumerate(data)]
-    return {**data, path[0]: put(data[path[0]], path[1:], value)}
 
 
 class CorrectionForm(forms.Form):
@@ -51,11 +25,7 @@ class CorrectionForm(forms.Form):
         self.leaves = {f"field-{index}": leaf for index, leaf in enumerate(leaves[:MOST_FIELDS])}
         self.unshown = len(leaves) - len(self.leaves)
         for name, (path, value) in self.leaves.items():
-            text = as_typed(value)
-            widget = forms.Textarea({"rows": 3}) if "\n" in text else forms.TextInput()
-            self.fields[name] = forms.CharField(
-                label=".".join(path), initial=text, required=False, strip=False, widget=widget
-            )
+            self.fields[name] = field_for(path, value)
         for index in range(NEW_FIELDS):
             for name, hint in (("name", _("Field to add")), ("value", _("Its value"))):
                 widget = forms.TextInput({"placeholder": hint, "aria-label": hint})

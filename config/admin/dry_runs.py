@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin import trial
-from config.admin.common import allowed
+from config.admin.common import OPERATE, allowed
 from config.admin.editor import EditorAdmin, posted
 from config.admin.timeline import changed
 from funnels import tokens, trace
@@ -38,7 +38,7 @@ class DryRunForm(trial.SampleForm):
 
 def urls(editor: EditorAdmin) -> list[URLPattern]:
     def view(request: HttpRequest, object_id: str) -> HttpResponse:
-        allowed(request, "funnels.operate_funnel")
+        allowed(request, OPERATE)
         funnel = editor.find(request, object_id)
         form = DryRunForm(posted(request), trial.recent(request, funnel), Graph(funnel))
         context = {}

@@ -7,11 +7,14 @@ from django.shortcuts import render
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
+from config.admin.common import as_id
 from config.admin.navigation import may_open
+from config.admin.operations import key_hashes
 from config.admin.records import RecordAdmin, add_outcomes
-from funnels.models import Funnel, Record
+from config.admin.values import as_text
+from funnels.models import Record
 from reliability.search import holds
-from storage.text import dumps, storable
+from storage.text import storable
 
 MOST = 50
 # One page reads at most this many records, and offers to go further back.
@@ -22,7 +25,7 @@ def find(request: HttpRequest) -> HttpResponse:
     if not may_open(request, Record):
         raise PermissionDenied
     text, before = storable(request.GET.get("q", "").strip()), request.GET.get("before", "")
-    records, older = _search(text, int(before) if before.isdecimal() and len(before) < 19 else 0) if text else ([], 0)
+    records, older = _search(text, as_id(before)) if text else ([], 0)
     add_outcomes(records)
     columns = RecordAdmin(Record, admin.site)
     rows = [(each, columns.line(each), columns.time(each), _glimpse(each)) for each in records]
@@ -33,8 +36,7 @@ def find(request: HttpRequest) -> HttpResponse:
 def _search(text: str, before: int) -> tuple[list[Record], int]:
     """What was found, and the id below which nothing has been read yet, if any is left."""
     newest = Record.objects.order_by("-id").prefetch_related("funnel")
-    hashes = [Record.hash_of(pk, text) for pk in Funnel.objects.values_list("pk", flat=True)]
-    exact = [] if before else list(newest.filter(key_hash__in=hashes)[:MOST])
+    exact = [] if before else list(newest.filter(key_hash__in=key_hashes(text))[:MOST])
     top = before or (newest.values_list("pk", flat=True).first() or 0) + 1
     floor = max(top - STRETCH, 0)
     stretch = newest.filter(holds(text, "key", "body"), pk__lt=top, pk__gte=floor)
@@ -46,5 +48,5 @@ def _search(text: str, before: int) -> tuple[list[Record], int]:
 
 def _glimpse(record: Record) -> str:
     values = record.body.values() if isinstance(record.body, dict) else [record.body]
-    shown = (each if isinstance(each, str) else dumps(each) for each in values if each not in (None, ""))
+    shown = (as_text(each) for each in values if each not in (None, ""))
     return Truncator(" · ".join(shown)[:200]).chars(140)

@@ -2,10 +2,9 @@
 
 import json
 import shlex
-from contextlib import suppress
 from typing import Any
 
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from config.admin import funnel_activity, funnel_pages, schedules, slots
@@ -69,8 +68,5 @@ def _curl(source: Processor) -> str:
 
 def _tools(funnel: Funnel) -> list[tuple[str, str]]:
     labels = {"dry_run": _("Dry run"), "versions": _("Versions"), "duplicate": _("Duplicate"), "export": _("Export")}
-    found = []
-    for name, label in {**labels, "import": _("Import")}.items():
-        with suppress(NoReverseMatch):
-            found.append((reverse(f"admin:funnels_funnel_{name}", args=[funnel.pk] if name in labels else []), label))
-    return found
+    own = [(reverse(f"admin:funnels_funnel_{name}", args=[funnel.pk]), label) for name, label in labels.items()]
+    return [*own, (reverse("admin:funnels_funnel_import"), _("Import"))]

@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_GET, require_POST
 
 from config.admin import funnel_activity, funnel_controls
-from config.admin.common import allowed
+from config.admin.common import OPERATE, allowed
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.processor_forms import LinkForm, parents_of
 from funnels.graph import Graph
@@ -25,7 +25,7 @@ from processors.fields import MappingField
 from processors.forms import SettingsError
 from scheduling import editing, events
 
-OPERATE, BUILD = "funnels.operate_funnel", "funnels.change_processor"
+BUILD = "funnels.change_processor"
 
 
 class PauseForm(forms.Form):

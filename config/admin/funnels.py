@@ -23,7 +23,7 @@ from config.admin import (
     uploads,
     versions,
 )
-from config.admin.common import allowed
+from config.admin.common import OPERATE, allowed
 from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted, section
 from config.admin.schedules import next_slot
@@ -31,8 +31,6 @@ from config.forms import FunnelForm
 from funnels.models import Funnel, Run
 from reliability.models import IdempotencyKey, QueueEntry
 from scheduling import control, editing
-
-OPERATE = "funnels.operate_funnel"
 
 
 def _action(verb: str, label: Any) -> Any:

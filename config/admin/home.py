@@ -5,6 +5,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.db.models import Count
 from django.http import HttpRequest, JsonResponse
+from django.urls import reverse
 from django.utils.formats import number_format
 
 from config.admin import funnel_overview, navigation
@@ -28,7 +29,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "more_alerts": len(alerts) > MOST_ALERTS,
         "queued": sum(queued.values()) if sees_queue else 0,
         "waiting": overview.awaiting_approval().count() if may_open(request, Packet) else 0,
-        "approvals_url": navigation.address("funnels_approvals"),
+        "approvals_url": reverse("admin:funnels_approvals"),
         "rows": _rows(queued) if sees_funnels else [],
         "heartbeats": health.heartbeats(),
         "sees_queue": sees_queue,

@@ -11,7 +11,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.common import Tone, allowed, badge, link_to, when
-from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, as_json, history, short
+from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, short
+from config.admin.values import as_json
 from funnels.models import Packet, Processor, Record, State
 from processors import registry
 from processors.contract import Send

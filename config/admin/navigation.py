@@ -7,7 +7,7 @@ from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from funnels.models import Funnel, Packet, Run
@@ -46,22 +46,15 @@ def open_incidents(request: HttpRequest) -> QuerySet[Incident]:
     return admin.site.get_model_admin(Incident).get_queryset(request).filter(closed_at=None)
 
 
-def address(name: str) -> str:
-    try:
-        return reverse(f"admin:{name}")
-    except NoReverseMatch:
-        return ""
-
-
 def menu(request: HttpRequest) -> dict[str, list[Entry]]:
     here = getattr(request.resolver_match, "url_name", None) or ""
     here = next((name for start, name in BELONGS_TO.items() if here.startswith(start)), here)
 
     def entry(label: str, model: Any = None, waiting: Any = None, name: str = "") -> Entry | None:
         start = name or f"{model._meta.app_label}_{model._meta.model_name}_"
-        url = address(name or f"{start}changelist")
-        if not url or (model and not may_open(request, model)):
+        if model and not may_open(request, model):
             return None
+        url = reverse(f"admin:{name or f'{start}changelist'}")
         count = 0 if waiting is None else waiting.order_by().values("pk")[: MOST + 1].count()
         return Entry(label, url, here.startswith(start), f"{MOST}+" if count > MOST else str(count or ""))
 

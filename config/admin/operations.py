@@ -1,6 +1,5 @@
 """What the pages about runs, records and the queue share."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode
@@ -19,7 +18,7 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from config.admin.common import FactsAdmin, allowed, link_to, when
+from config.admin.common import OPERATE, FactsAdmin, allowed, link_to, when
 from funnels.models import Funnel, Processor, Record
 from reliability.models import Action
 
@@ -31,17 +30,6 @@ def list_address(page: str, **filters: object) -> str:
 
 def short(text: str, length: int = 140) -> str:
     return format_html('<span class="prose">{}</span>', Truncator(text).chars(length))
-
-
-def as_text(value: Any) -> str:
-    """A record's value as a person reads and types it."""
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def as_json(value: Any) -> str:
-    return "" if value is None else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def key_hashes(key: str) -> list[str]:
@@ -87,7 +75,7 @@ class OperationsAdmin(FactsAdmin):
     prefetched: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     page_template = "admin/operations/page.html"
-    operate_permission = "funnels.operate_funnel"
+    operate_permission = OPERATE
     heading: Any = ""
     # What the rows are called, where the model's plural is the name of the whole list.
     plural: Any = ""

@@ -17,16 +17,9 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.common import Tone, badge, link_to, when
 from config.admin.correction import CorrectionForm
-from config.admin.operations import (
-    FunnelFilter,
-    OperationsAdmin,
-    ProcessorFilter,
-    as_json,
-    history,
-    list_address,
-    short,
-)
+from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, list_address, short
 from config.admin.queue_list import CauseFilter, StatusFilter, causes
+from config.admin.values import as_json
 from funnels.models import Packet, Record
 from processors.failures import Broken, FailureClass, Invalid
 from processors.files.writing import CONTENT_TYPES

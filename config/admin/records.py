@@ -13,7 +13,8 @@ from django.utils.translation import gettext_lazy as _
 
 from config.admin import timeline
 from config.admin.common import Tone, badge, when
-from config.admin.operations import FunnelFilter, OperationsAdmin, as_json, key_hashes, short
+from config.admin.operations import FunnelFilter, OperationsAdmin, key_hashes, short
+from config.admin.values import as_json
 from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
 from reliability import reconciliation

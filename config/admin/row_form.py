@@ -1,21 +1,17 @@
 """A row of a built-in table, edited field by field."""
 
-import copy
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
+from config.admin.values import as_typed, field_for, like, put
 from processors import paths
 from processors.models import Row
 from processors.paths import Data
 from processors.widgets import Column, MappingWidget
-from storage.text import digest, dumps, parse, storable
-
-
-def cell_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else dumps(value)
+from storage.text import digest, dumps
 
 
 class RowForm(forms.Form):
@@ -30,14 +26,7 @@ class RowForm(forms.Form):
         self.fields["key"] = forms.CharField(label=_("Key"), initial=row.key, disabled=bool(row.pk), strip=not row.pk)
         self.fields["version"] = forms.CharField(initial=self.version, widget=forms.HiddenInput, required=False)
         for number, (path, value) in enumerate(self.leaves):
-            text = _shown(value)
-            self.fields[f"field_{number}"] = forms.CharField(
-                label=".".join(path),
-                initial=text,
-                required=False,
-                strip=False,
-                widget=forms.Textarea({"rows": 4}) if "\n" in text else forms.TextInput,
-            )
+            self.fields[f"field_{number}"] = field_for(path, value)
         columns = [Column("name", _("Field")), Column("value", _("Value"))]
         self.fields["added"] = forms.Field(
             label=_("More fields"), required=False, widget=MappingWidget(columns, nested=False)
@@ -72,30 +61,10 @@ class RowForm(forms.Form):
 
     @property
     def row_data(self) -> Data:
-        data = copy.deepcopy(self.start)
+        data = self.start
         for number, (path, old) in enumerate(self.leaves):
-            text = self.cleaned_data[f"field_{number}"].replace("\r\n", "\n")
-            if text != _shown(old):
-                holder: Any = data
-                for name in path[:-1]:
-                    holder = holder[int(name) if isinstance(holder, list) else name]
-                holder[int(path[-1]) if isinstance(holder, list) else path[-1]] = _typed_like(old, text)
+            if (text := as_typed(self.cleaned_data[f"field_{number}"])) != as_typed(old):
+                data = put(data, path, like(old, text))
         removed = self.cleaned_data.get("removed", [])
         kept = {name: value for number, (name, value) in enumerate(data.items()) if number not in removed}
         return {name: value for name, value in kept.items() if self.row.pk or value} | self.cleaned_data["added"]
-
-
-def _shown(value: Any) -> str:
-    """As a browser would send it back."""
-    return storable(cell_text(value)).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _typed_like(old: Any, text: str) -> Any:
-    """A number stays a number, and a yes-or-no stays one, if `text` spells such a thing."""
-    if not isinstance(old, int | float):
-        return text
-    try:
-        new = parse(text)
-    except ValueError:
-        return text
-    return new if isinstance(new, int | float) and isinstance(new, bool) == isinstance(old, bool) else text

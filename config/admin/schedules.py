@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.common import allowed, when
+from config.admin.common import allowed, as_id, when
 from config.admin.edit_guard import EditGuard
 from config.admin.editor import EditorAdmin, page_of, posted
 from config.admin.schedule_form import SwitchedScheduleForm, outlook
@@ -28,8 +28,7 @@ def next_slot(schedule: Schedule | None) -> str:
 
 
 def chosen_funnel(request: HttpRequest) -> Funnel | None:
-    number = request.GET.get("funnel", "")
-    return Funnel.objects.filter(pk=number).first() if number.isdecimal() and len(number) < 19 else None
+    return Funnel.objects.filter(pk=as_id(request.GET.get("funnel", ""))).first()
 
 
 @admin.register(Schedule)

@@ -14,7 +14,8 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.common import allowed, when
 from config.admin.editor import EditorAdmin, page_of, posted, section
-from config.admin.row_form import RowForm, cell_text
+from config.admin.row_form import RowForm
+from config.admin.values import as_text
 from processors.models import Row, Table
 from scheduling import events
 from storage.text import dumps, storable
@@ -56,7 +57,7 @@ class TableAdmin(EditorAdmin):
             rows = rows.alias(text=Cast("data", TextField())).filter(matches)
         page = Paginator(rows, ROWS_A_PAGE).get_page(request.GET.get("page"))
         columns = list(dict.fromkeys(name for row in page for name in row.data))
-        lines = [(row, [cell_text(row.data.get(name)) for name in columns], when(row.updated_at)) for row in page]
+        lines = [(row, [as_text(row.data.get(name)) for name in columns], when(row.updated_at)) for row in page]
         return self.page(request, "table", table, table=table, search=search, page=page, columns=columns, lines=lines)
 
     def row_view(self, request: HttpRequest, object_id: str, row_id: int | None = None) -> HttpResponse:

@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 
 from config.admin import approvals
 from config.admin.common import when
-from config.admin.operations import as_text
 from config.admin.packets import packet_badge, packet_tone
+from config.admin.values import as_text
 from funnels import trace
 from funnels.models import Branch, Packet, Permit, Reason, Record, Run, State
 

@@ -15,8 +15,8 @@ from django.views.decorators.http import require_POST
 from config.admin.common import allowed
 from config.admin.editor import EditorAdmin
 from config.admin.kind_settings import KindSettings
-from config.admin.operations import as_text
 from config.admin.schedules import chosen_funnel
+from config.admin.values import as_text
 from funnels import samples
 from funnels.models import Funnel, Processor
 from processors import paths, registry

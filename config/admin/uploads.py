@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
 from config.admin import funnel_controls
-from config.admin.common import allowed, when
+from config.admin.common import OPERATE, allowed, when
 from config.admin.editor import EditorAdmin
 from funnels.models import Processor
 from processors.failures import Broken
@@ -30,7 +30,7 @@ def urls(pages: EditorAdmin) -> list[URLPattern]:
     def route(tail: str, name: str, view: Callable[..., HttpResponse]) -> URLPattern:
         @require_http_methods(["GET", "POST"])
         def for_source(request: HttpRequest, source_id: int, **more: int) -> HttpResponse:
-            allowed(request, "funnels.operate_funnel")
+            allowed(request, OPERATE)
             source = get_object_or_404(Processor.objects.present(), pk=source_id, kind="file")
             funnel = pages.find(request, str(source.funnel_id))
             try:
@@ -91,5 +91,5 @@ def _upload(request: HttpRequest, source: Processor, page: Any, pk: int) -> Http
         raise Http404
     if not upload.read_at:
         uploads.confirm(upload)
-        funnel_controls.run(request, allowed(request, "funnels.operate_funnel"), source.funnel, source)
+        funnel_controls.run(request, allowed(request, OPERATE), source.funnel, source)
     return redirect(request.path)

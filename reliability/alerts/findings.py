@@ -1,6 +1,6 @@
 """What a rule reports, and how that reads."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -108,7 +108,7 @@ class Finding:
     processor: Processor | None = None
     detail: str = ""
     # For something that happened, rather than lasts: when it last did.
-    seen_at: datetime | None = field(default=None)
+    seen_at: datetime | None = None
 
     def stored(self) -> dict[str, Any]:
         step, connection = self.processor, self.processor.connection if self.processor else None
