@@ -8,11 +8,10 @@ from django.core.cache import cache
 from django.db.models import Count, Q, QuerySet
 
 from funnels.models import DayTotal, Funnel, Packet, Permit, Processor, Record, State
+from reliability.large_days import AT_ONCE
 from reliability.reconciliation import with_outcome
 
 DAYS = 14
-# This many records can be followed to their outcome while a page opens.
-AT_ONCE = 10_000
 KEEP_SECONDS = 60
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -66,6 +66,8 @@ class Balance:
     destinations: list[dict[str, Any]] = field(default_factory=list)
     # {"key", "problem"}
     problems: list[dict[str, str]] = field(default_factory=list)
+    # When it was counted, if it comes from a stored report that may have been overtaken.
+    as_of: datetime | None = None
 
     @property
     def arrived(self) -> int:
@@ -78,7 +80,8 @@ class Balance:
     @classmethod
     def of(cls, report: DailyReport) -> "Balance":
         amounts = {name: Decimal(amount) for name, amount in report.amounts.items()}
-        return cls(report.day, report.counts, amounts, report.destinations, report.problems)
+        as_of = None if report.final or report.pruned else report.checked_at
+        return cls(report.day, report.counts, amounts, report.destinations, report.problems, as_of)
 
 
 def with_outcome(records: QuerySet[Record]) -> QuerySet[Record]:
@@ -97,9 +100,9 @@ def balance(funnel: Funnel, day: date) -> Balance:
         rows: Any = with_outcome(records).values_list("pk", "result", bulk.raw("amount"))
         amounts, lost = {}, []
         for record_id, outcome, amount in rows.iterator(10_000):
-            amounts[record_id] = amount
+            amounts[record_id] = amount = Decimal(amount)
             result.counts[outcome] += 1
-            result.amounts[outcome] += Decimal(amount)
+            result.amounts[outcome] += amount
             if outcome == "lost":
                 lost.append(record_id)
         # Once some traces are gone, only the stored report still knows where those records went.
@@ -154,13 +157,13 @@ def store_past_days(funnel: Funnel) -> None:
         store(funnel, day)
 
 
-def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, str]) -> list[dict[str, Any]]:
+def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, Decimal]) -> list[dict[str, Any]]:
     counts: Counter[int] = Counter()
     sums: dict[int, Decimal] = defaultdict(Decimal)
     delivered = Packet.objects.filter(record_id__in=records.values("pk"), delivered=True)
     for processor_id, record_id in set(delivered.values_list("processor_id", "record_id")):
         counts[processor_id] += 1
-        sums[processor_id] += Decimal(amounts[record_id])
+        sums[processor_id] += amounts[record_id]
     return [
         {"processor": pk, "name": name, "count": counts[pk], "amount": format(sums[pk].normalize(), "f")}
         for pk, name in funnel.processors.filter(pk__in=counts).values_list("pk", "name")

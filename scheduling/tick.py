@@ -10,7 +10,7 @@ from django.utils import timezone
 from funnels.models import Funnel
 from processors import http, zones
 from processors.failures import Failure
-from reliability import health, read_back, reconciliation
+from reliability import health, large_days, read_back, reconciliation
 from reliability.alerts import daily, incidents, outbox, rules
 from reliability.alerts.findings import Finding
 from reliability.models import Mark
@@ -58,6 +58,7 @@ def _store_reports() -> None:
             Mark.touch(mark)
 
     each(Funnel.objects.all(), store)
+    each(large_days.overdue(), lambda funnel: reconciliation.store(funnel, funnel.day()))
 
 
 def _raise_alerts() -> None:

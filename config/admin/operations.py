@@ -9,6 +9,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.utils import label_for_field, lookup_field, unquote
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
+from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -59,6 +60,17 @@ class ProcessorFilter(FunnelFilter):
         return [(pk, f"{funnel}: {name}") for pk, name, _id, funnel in rows]
 
 
+class IdsFirst(Paginator):
+    """Sorting ids needs only an index, where sorting whole rows would read every one that matches."""
+
+    object_list: Any
+
+    def page(self, number: Any) -> Page:
+        page: Any = super().page(number)
+        page.object_list = self.object_list.filter(pk__in=list(page.object_list.values_list("pk", flat=True)))
+        return page
+
+
 class ReasonForm(forms.Form):
     reason = forms.CharField(label=_("Reason"), max_length=500)
 
@@ -67,6 +79,7 @@ class OperationsAdmin(FactsAdmin):
     """A list, and for each row a page of facts with whatever a person can do there."""
 
     list_per_page = 50
+    paginator = IdsFirst
     list_max_show_all = 0
     show_facets = admin.ShowFacets.NEVER
     ordering = ["-id"]

@@ -1,4 +1,4 @@
-"""The daily reconciliation. One funnel's day is worked out from the records as they stand."""
+"""The daily reconciliation. A day is worked out from the records as they stand, unless it is large."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -16,9 +16,10 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from config.admin.chart import chart
+from config.admin.common import when
 from config.admin.operations import OperationsAdmin, list_address
 from funnels.models import DayTotal, Funnel, Record
-from reliability import read_back, reconciliation
+from reliability import large_days, read_back, reconciliation
 from reliability.models import DailyReport, IdempotencyKey
 from reliability.reconciliation import LINES, Balance
 
@@ -69,9 +70,14 @@ def active_on(day: date) -> list[Funnel]:
     return list(Funnel.objects.filter(Exists(counted) | Exists(stored)))
 
 
-def of_all_funnels(day: date) -> dict[Funnel, Balance]:
-    final = {each.funnel_id: Balance.of(each) for each in DailyReport.objects.filter(day=day, final=True)}
-    return {each: final.get(each.pk) or reconciliation.balance(each, day) for each in active_on(day)}
+def balances_of(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[Funnel, Balance]:
+    funnels = [funnel] if funnel else active_on(day)
+    if afresh:
+        return {each: reconciliation.balance(each, day) for each in funnels}
+    reports = [] if funnel else DailyReport.objects.filter(day=day, final=True)
+    final = {each.funnel_id: Balance.of(each) for each in reports}
+    counted = large_days.balances([each for each in funnels if each.pk not in final], day)
+    return {each: final.get(each.pk) or counted[each] for each in funnels}
 
 
 def month(funnel: Funnel, shown: Balance) -> list[Balance]:
@@ -83,7 +89,7 @@ def month(funnel: Funnel, shown: Balance) -> list[Balance]:
     known[shown.day] = shown
     # Today, and any day that the daily job has not stored yet.
     for day in funnel.totals.filter(day__in=days).exclude(day__in=list(known)).values_list("day", flat=True):
-        known[day] = reconciliation.balance(funnel, day)
+        known[day] = large_days.balances([funnel], day)[funnel]
     return [known.get(day) or Balance(day) for day in days]
 
 
@@ -96,16 +102,19 @@ def compare(funnel: Funnel, day: date) -> dict[str, Any]:
     return {"comparable": comparable, "problems": found[:PROBLEMS_SHOWN], "count": len(found)}
 
 
-def report(day: date, funnel: Funnel | None) -> dict[str, Any]:
-    found = {funnel: reconciliation.balance(funnel, day)} if funnel else of_all_funnels(day)
+def report(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[str, Any]:
+    found = balances_of(day, funnel, afresh=afresh)
     balances, chosen = list(found.values()), funnel.pk if funnel else None
     problems = [{"funnel": each, **problem} for each, balance in found.items() for problem in balance.problems]
+    counted = [each.as_of for each in balances if each.as_of]
     unbalanced = DailyReport.objects.filter(balanced=False).exclude(day=day).select_related("funnel")
     return {
         "day": day,
         "funnel": funnel,
         "previous": list_address("reliability_dailyreport", day=day - timedelta(days=1), funnel__id__exact=chosen),
         "next": list_address("reliability_dailyreport", day=day + timedelta(days=1), funnel__id__exact=chosen),
+        "as_of": when(min(counted), funnel.zone if funnel else None) if counted else "",
+        "count_now": list_address("reliability_dailyreport", day=day, funnel__id__exact=chosen, afresh=1),
         "headlines": headlines(balances, day, funnel),
         "lines": [figure(name, balances, day, funnel) for name in LINES],
         "funnels": [(each, headlines([balance], day, each), balance.problems) for each, balance in found.items()],
@@ -141,7 +150,8 @@ class ReconciliationAdmin(OperationsAdmin):
                 self.operator(request)
                 context["read_back"] = compare(funnel, day)
             form = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel})
-            context |= report(day, funnel) | {"may_operate": self.has_operate_permission(request)}
+            context |= report(day, funnel, afresh="afresh" in request.GET)
+            context["may_operate"] = self.has_operate_permission(request)
         return self.render(
             request, "admin/operations/reconciliation.html", {"title": self.heading, "form": form, **context}
         )

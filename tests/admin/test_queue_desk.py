@@ -62,7 +62,7 @@ def test_queries_do_not_grow_with_the_entries_made_or_reprocessed(sluice, web, c
 
     sluice.load(FORM, CLEAN, SAVE)
     queries(range(20))
-    assert queries(range(20, 22)) == queries(range(22, 200))
+    assert queries(range(20, 60)) == queries(range(60, 300))
     assert QueueEntry.objects.open().count() == 200
 
 

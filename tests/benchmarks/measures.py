@@ -99,6 +99,8 @@ def large(site):
     for slug in ("rest", "day", "parked"):
         site.run(slug)
     assert site.value("SELECT count(*) FROM funnels_packet WHERE state = 'parked'") == BULK
+    # Within a minute, the tick stores the reports that the reconciliation page shows on a large day.
+    wait_for(lambda: site.value("SELECT count(*) FROM reliability_dailyreport") == 3, 300)
     return site.inside("large")
 
 
