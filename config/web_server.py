@@ -1,6 +1,7 @@
 """Waitress as `serve` runs it. It stores a whole body before Django sees any, so the size limit is kept here."""
 
 import copy
+import gc
 import socket
 import threading
 import time
@@ -80,4 +81,6 @@ def listen(host: str, port: int) -> Any:
     for each in listeners.values():
         if isinstance(each, BaseWSGIServer):
             each.channel_class = _Channel
+    # A full collection of all that has been loaded would hold up a reply for a tenth of a second.
+    gc.freeze()
     return server

@@ -1,5 +1,6 @@
 """One django-q2 cluster in a process group of its own: the supervisor's handle on it, and its first process."""
 
+import gc
 import os
 import shutil
 import signal
@@ -96,6 +97,8 @@ def _run(folder: Path) -> None:
     from scheduling import tasks  # noqa: F401
 
     registry.kinds()
+    # Or each full collection in a worker would walk all of that, and copy its pages.
+    gc.freeze()
     os.register_at_fork(after_in_child=vitals.start_beating)
     signals.pre_execute.connect(vitals.begin_task, weak=False)
     signals.post_execute_in_worker.connect(vitals.end_task, weak=False)

@@ -15,6 +15,7 @@ from scheduling import starts
 from scheduling.engine.requests import Cause
 from scheduling.models import Schedule, Slot
 from scheduling.signals import funnel_edited
+from storage import sql
 from storage.locks import Lock, locked
 
 # After a long downtime, only this many of the missed slots get a line.
@@ -59,9 +60,10 @@ def fire(funnel_id: int) -> bool:
     """Fire the funnel's latest due slot, and log those before it. True if one fired."""
     with locked(Lock.FUNNEL, funnel_id):
         now = timezone.now()
-        schedule = Schedule.objects.select_related("funnel").filter(funnel_id=funnel_id).first()
+        schedule = sql.first(Schedule, "funnel_id = %s", funnel_id)
         if not schedule or not (passed := _passed(schedule, now)):
             return False
+        [schedule.funnel] = sql.select(Funnel, "id = %s", funnel_id)
         funnel, slot = schedule.funnel, passed.pop()
         if funnel.paused:
             skip_until(funnel, now)
@@ -97,11 +99,11 @@ def skip_until(funnel: Funnel, moment: datetime) -> None:
 
 def _start_pass(funnel: Funnel, slot: datetime) -> bool:
     cause = Cause(Trigger.SCHEDULE, Reach.BY_MODE, slot=slot)
-    defaults = {"outcome": Slot.Outcome.FIRED, "pass_id": cause.pass_id}
-    _line, first = Slot.objects.get_or_create(funnel=funnel, at=slot, defaults=defaults)
-    if first:
-        starts.roots(funnel, cause)
-    return first
+    if sql.exists(Slot, 'funnel_id = %s AND "at" = %s', funnel.pk, slot):
+        return False
+    sql.save(Slot(funnel=funnel, at=slot, outcome=Slot.Outcome.FIRED, pass_id=cause.pass_id))
+    starts.roots(funnel, cause)
+    return True
 
 
 def _start(schedule: Schedule, now: datetime, again_today: bool) -> datetime:
@@ -128,7 +130,8 @@ def _passed(schedule: Schedule, now: datetime) -> list[datetime]:
 
 
 def _advance(schedule: Schedule, now: datetime) -> None:
-    Schedule.objects.filter(pk=schedule.pk).update(next_slot=next(schedule.timetable.after(now)), waiting_slot=None)
+    schedule.next_slot, schedule.waiting_slot = next(schedule.timetable.after(now)), None
+    sql.save(schedule, ["next_slot", "waiting_slot"])
 
 
 def _log(schedule: Schedule, slots: Iterable[datetime], outcome: Slot.Outcome, why: Slot.Why) -> None:

@@ -7,9 +7,10 @@ from django.utils import timezone
 
 from funnels import packets
 from funnels.graph import Graph
-from funnels.models import Funnel, Permit, Processor, Progress, Reach, Run, State, Trigger
+from funnels.models import Funnel, Packet, Permit, Processor, Progress, Reach, Run, State, Trigger
 from scheduling.engine import requests
 from scheduling.engine.requests import Cause
+from storage import sql
 
 
 def roots(funnel: Funnel, cause: Cause) -> list[Run]:
@@ -23,6 +24,10 @@ def start(processor: Processor, cause: Cause) -> Run:
 
 def release_present(processor: Processor, cause: Cause, caller: int | None = None) -> None:
     """Release what waits at `processor`: all of it at an Auto one, one run's worth at a Manual one."""
+    if processor.polls and processor.funnel.hourly_limit:
+        Progress.objects.filter(pk=processor.pk, pace_at=None).update(pace_at=timezone.now())
+    if not sql.exists(Packet, "processor_id = %s AND state = 'waiting'", processor.pk):
+        return
     present = packets.at([processor], State.WAITING).filter(caller=None)
     # Only a person undoes a Cancel.
     if cause.trigger != Trigger.MANUAL:
@@ -31,8 +36,6 @@ def release_present(processor: Processor, cause: Cause, caller: int | None = Non
         ids = list(present.order_by("id").values_list("pk", flat=True)[: processor.run_size])
         present = packets.by_id(ids)
     packets.release(present, sweeping=cause.reach == Reach.WHOLE, caller=caller)
-    if processor.polls and processor.funnel.hourly_limit:
-        Progress.objects.filter(pk=processor.pk, pace_at=None).update(pace_at=timezone.now())
 
 
 def with_input(processors: Iterable[Processor], cause: Cause) -> list[Run]:

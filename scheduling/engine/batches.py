@@ -23,6 +23,9 @@ def take(job: Job) -> list[Parcel]:
     if job.progress.fault == FailureClass.CREDENTIALS:
         # A probe: one packet, and not the one that was refused last.
         batch = parcels.load(ready().order_by(F("refused_at").asc(nulls_first=True), "id"), 1)
+    elif 0 < job.taken < _size(job) and not job.run.caller and not packets.any_ready(job.processor):
+        # After a short batch there is seldom more, and this is the cheaper question.
+        return []
     else:
         batch = parcels.load_ready(job.processor, job.run.caller, min(_size(job), job.processor.run_size - job.taken))
     if not batch:

@@ -63,7 +63,7 @@ def test_queries_do_not_grow_with_the_entries_made_or_reprocessed(sluice, web, c
     sluice.load(FORM, CLEAN, SAVE)
     queries(range(20))
     assert queries(range(20, 60)) == queries(range(60, 300))
-    assert QueueEntry.objects.open().count() == 200
+    assert QueueEntry.objects.open().count() == 300
 
 
 def test_the_export_holds_what_the_filter_matches(queued, web, client):

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+from storage import sql
 from tests.benchmarks.leads import lead
 from tests.driver import DEAL, SAVE, step
 from tests.fakes.crm import FakeCrm
@@ -46,13 +47,14 @@ def event(site):
     path, line, times = site.load_hook("event"), site.line(), []
     # The first few find each worker cold.
     for number in range(-20, EVENTS):
-        time.sleep(0.2 + number % 7 / 1000)
-        began = time.perf_counter()
+        began = time.time()
         post(line, path, number * 10 + 1)
-        while site.value("SELECT count(*) FROM processors_row") < number + 21:
-            assert time.perf_counter() - began < 60
-            time.sleep(0.001)
-        times.append((time.perf_counter() - began) * 1000)
+        # The end is read afterwards: watching for it would take one of the cores.
+        time.sleep(0.2 + number % 7 / 1000)
+        wait_for(lambda: not site.is_busy("event"))
+        assert site.value("SELECT count(*) FROM processors_row") == number + 21
+        ended = sql.instant(site.value("SELECT CAST(max(finished_at) AS text) FROM funnels_run"))
+        times.append((ended.timestamp() - began) * 1000)
     return {"p50, ms": statistics.median(times[20:]), "p95, ms": p95(times[20:])}
 
 
