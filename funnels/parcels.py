@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from funnels.identity import rank
 from funnels.models import Packet, Processor, Reason
-from funnels.packets import READY
+from funnels.packets import READY, by_id
 from processors.contract import Item, Outcome
 from processors.failures import Failure
 from processors.paths import Data
@@ -23,11 +23,12 @@ _SELECT = """
         r.meta, r."key", r.revision, CAST(r.day AS text), r.version,
         CAST(p.created_at AS text), CAST(p.sweeping AS integer),
         CASE WHEN p.data IS NULL THEN p.holder_id ELSE p.id END, p.part,
-        CAST(p.rush AS integer), p.attempts, p.interruptions, p.errors,
-        CAST(p.refused_at AS text), CAST(p.limited_since AS text), p.bundle, p.branch, p.children
+        p.rush OR p.attempts + p.interruptions + p.children > 0 OR p.bundle || p.branch <> ''
+            OR p.errors IS NOT NULL OR coalesce(p.refused_at, p.limited_since) IS NOT NULL
     FROM funnels_packet p JOIN funnels_record r ON r.id = p.record_id
     WHERE {}
 """
+_HISTORY = "rush attempts interruptions errors refused_at limited_since bundle branch children"
 
 
 @dataclass(slots=True)
@@ -95,16 +96,15 @@ def load_ready(processor: Processor, caller: int | None, limit: int) -> list[Par
 
 
 def _select(condition: str, *values: Any) -> list[Parcel]:
-    parcels = []
+    parcels, with_history = [], {}
     for row in sql.rows(_SELECT.format(condition), *values):
-        pk, record_id, text, meta, key, revision, day, version, created_at, sweeping, holder_id, part = row[:12]
+        pk, record_id, text, meta, key, revision, day, version, created_at, sweeping, holder_id, part, has_history = row
         item = item_of(loads(text or "{}"), meta and loads(meta), key + part, revision, day, rank(version, record_id))
-        parcel = Parcel(pk, record_id, item, sql.instant(created_at), bool(sweeping), holder_id, part)
-        # Most packets have no history.
-        if any(row[12:]):
-            rush, parcel.attempts, parcel.interruptions, errors, refused_at, limited_since = row[12:18]
-            parcel.bundle, parcel.branch, parcel.children = row[18:]
-            parcel.rush, parcel.errors = bool(rush), errors and loads(errors)
-            parcel.refused_at, parcel.limited_since = sql.instant(refused_at), sql.instant(limited_since)
-        parcels.append(parcel)
+        parcels.append(Parcel(pk, record_id, item, sql.instant(created_at), bool(sweeping), holder_id, part))
+        if has_history:
+            with_history[pk] = parcels[-1]
+    # Most packets have none, and their columns would take as long to fetch as all the rest.
+    for pk, *history in by_id(with_history).values_list("pk", *_HISTORY.split()) if with_history else []:
+        for name, value in zip(_HISTORY.split(), history, strict=True):
+            setattr(with_history[pk], name, value)
     return parcels

@@ -99,6 +99,8 @@ def _run(folder: Path) -> None:
     registry.kinds()
     # Or each full collection in a worker would walk all of that, and copy its pages.
     gc.freeze()
+    # A batch is tens of thousands of objects, which go without the collector's help.
+    gc.set_threshold(50_000)
     os.register_at_fork(after_in_child=vitals.start_beating)
     signals.pre_execute.connect(vitals.begin_task, weak=False)
     signals.post_execute_in_worker.connect(vitals.end_task, weak=False)

@@ -6,6 +6,7 @@ Values go to the driver as they are: pass JSON as text, and times through `momen
 import json
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django.db import connection, models
@@ -14,6 +15,7 @@ from django.db.models.expressions import RawSQL
 from storage import sql
 
 Model = type[models.Model]
+ROWS_A_STATEMENT = 64
 
 
 def moment(value: datetime | None) -> Any:
@@ -50,7 +52,11 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) 
     target = f"{model._meta.db_table} ({', '.join(_quoted(columns))})"
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
-            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows)
+            # Each statement also updates SQLite's table of last ids, so one takes as many rows as divide evenly.
+            size = next(size for size in range(ROWS_A_STATEMENT, 0, -1) if len(rows) % size == 0)
+            places = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * size)
+            groups = [list(chain(*rows[start : start + size])) for start in range(0, len(rows), size)]
+            cursor.executemany(f"INSERT INTO {target} VALUES {places}", groups)
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:

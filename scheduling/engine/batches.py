@@ -12,7 +12,7 @@ from processors.failures import FailureClass
 from scheduling.engine.job import Job
 from storage import bulk
 
-LOCAL_BATCH = 1000
+LOCAL_BATCH = 2000
 CALLING_BATCH = 200
 # After this many interruptions a packet goes alone, to find the one that kills its worker.
 SUSPECT = 2
