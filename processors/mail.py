@@ -23,7 +23,7 @@ from processors.fields import ConnectionField, TemplateField
 from processors.sends import SendForm
 from processors.services import smtp
 from processors.templates import in_header
-from storage.text import storable
+from storage.text import digest, dumps, storable
 
 # File name, content, MIME type.
 Attachment = tuple[str, bytes, str]
@@ -41,7 +41,8 @@ class MailForm(SendForm):
         label=gettext_lazy("Test address"),
         required=False,
         help_text=gettext_lazy(
-            "While set, every mail goes here instead, marked as a test. No real once key is used up."
+            "While set, every mail goes here instead, marked as a test. No real once key is used up, "
+            "but the records finish: they are sent for real only if their source admits them again."
         ),
     )
 
@@ -51,7 +52,8 @@ class MailSend(Send):
 
     @property
     def key_prefix(self) -> str:
-        return f"[test {self.config['test_to']}] " if self.config["test_to"] else ""
+        # The settings are part of it, so that a mail can be tested again once it has been edited.
+        return f"[test {tester} {digest(dumps(self.config))[:6]}] " if (tester := self.config["test_to"]) else ""
 
     def recipient(self, item: Item) -> str:
         return once_key(recipients(item, self.config["to"]))

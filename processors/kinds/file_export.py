@@ -16,15 +16,11 @@ from processors.files import folder, publishing
 from processors.files.base import shown
 from processors.forms import SettingsForm
 from processors.paths import Data
-from storage.text import digest, storable
+from storage.text import digest
 
 # In bytes. It leaves room for a number within the usual limit of 255.
 LONGEST_NAME = 240
 _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}")
-
-
-def _in_name(value: str) -> str:
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.', "_", storable(value).strip()) or "_"
 
 
 def _check(name: str) -> None:
@@ -57,7 +53,7 @@ class FileExport(Send):
         super().__init__({**config, "if_unknown": "resend"}, context)
 
     def prepare(self, item: Item) -> Data:
-        name = item.text(self.config["path"], _in_name)
+        name = item.text(self.config["path"], rows.in_file_name)
         try:
             _check(name)
         except ValidationError as error:

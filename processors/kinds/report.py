@@ -15,13 +15,14 @@ from processors.failures import Invalid
 from processors.fields import ListField, TemplateField
 from processors.paths import Data
 from processors.templates import as_text, in_header
+from storage.text import dumps
 
 # With an attachment to hold them all, the mail itself shows no more than this.
 ROWS_SHOWN = 200
 
 
 class ReportForm(mail.MailForm):
-    field_order = ["to", "subject", "body", "columns", "totals", "attachment", "once_per", "connection"]
+    field_order = ["to", "subject", "body", "columns", "totals", "attachment", "file_name", "once_per", "connection"]
 
     body = TemplateField(
         label=_("Text"),
@@ -33,6 +34,11 @@ class ReportForm(mail.MailForm):
     totals = ListField(label=_("Totals"), required=False, help_text=_("The columns to add up. One a line."))
     attachment = forms.ChoiceField(
         label=_("Attachment"), initial="xlsx", choices=[("xlsx", "XLSX"), ("csv", "CSV"), ("none", _("None"))]
+    )
+    file_name = TemplateField(
+        label=_("Attachment's name"),
+        required=False,
+        help_text=_("Without the ending. If empty, “report” and the period in which it is sent."),
     )
     once_per = forms.ChoiceField(
         label=_("Send once per"),
@@ -64,11 +70,14 @@ class Report(mail.MailSend):
             if not paths.is_blank(value := paths.child(row, name)) and numbers.number(value) is None:
                 message = gettext("%(name)s: “%(value)s” cannot be added up.")
                 raise Invalid(message % {"name": name, "value": as_text(value)[:60]})
+        period = periods.label(date.fromisoformat(item.meta["date"]), self.config["once_per"])
         return {
             "to": mail.recipients(item, self.config["to"]),
             "subject": in_header(item.text(self.config["subject"])),
             "text": item.text(self.config["body"]),
-            "period": periods.label(date.fromisoformat(item.meta["date"]), self.config["once_per"]),
+            "file_name": rows.in_file_name(item.text(self.config["file_name"])[:100].strip() or f"report-{period}"),
+            "record": item.key,
+            "rank": item.rank,
             "row": row,
         }
 
@@ -80,9 +89,9 @@ class Report(mail.MailSend):
         first = payloads[0]
         if any(mail.once_key(payload["to"]) != mail.once_key(first["to"]) for payload in payloads):
             raise Invalid(gettext("Records with the same once key have different recipients."))
-        table = [payload["row"] for payload in payloads]
+        table = _rows(payloads)
         names = list(dict.fromkeys(name for row in table for name in row))
-        files = self._files(table, names, first["period"])
+        files = self._files(table, names, first["file_name"])
         shown = table[:ROWS_SHOWN] if files else table
         lines = [names, *([as_text(row.get(name)) for name in names] for row in shown)]
         below = [self._total(table, name) for name in self.config["totals"]]
@@ -98,13 +107,20 @@ class Report(mail.MailSend):
         total = sum((numbers.number(paths.child(row, name)) or 0 for row in table), Decimal())
         return gettext("Total %(name)s: %(total)s") % {"name": name, "total": format(total, "f")}
 
-    def _files(self, table: list[Data], names: list[str], period: str) -> list[mail.Attachment]:
+    def _files(self, table: list[Data], names: list[str], file_name: str) -> list[mail.Attachment]:
         from processors.files import writing
 
         if (file_format := self.config["attachment"]) == "none":
             return []
         writing.write(stream := io.BytesIO(), table, file_format, names)
-        return [(f"report-{period}.{file_format}", stream.getvalue(), writing.CONTENT_TYPES[file_format].split(";")[0])]
+        return [(f"{file_name}.{file_format}", stream.getvalue(), writing.CONTENT_TYPES[file_format].split(";")[0])]
+
+
+def _rows(payloads: Sequence[Data]) -> list[Data]:
+    """A record that came again while the report waited, or by two paths, must not be added up twice."""
+    latest = dict(sorted((each["record"], each["rank"]) for each in payloads))
+    current = (each for each in payloads if each["rank"] == latest[each["record"]])
+    return list({(each["record"], dumps(each["row"])): each["row"] for each in current}.values())
 
 
 def _paragraph(text: str) -> str:

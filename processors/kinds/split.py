@@ -4,6 +4,7 @@ from django.utils.translation import gettext_lazy as _
 from processors import paths
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid
+from processors.fields import MappingField
 from processors.forms import SettingsForm
 
 MOST_PARTS = 10_000
@@ -15,6 +16,11 @@ class SplitForm(SettingsForm):
         label=_("Save each member as"),
         required=False,
         help_text=_("If empty, an object's fields join the record's, and any other member is called item."),
+    )
+    default = MappingField(
+        label=_("Default member"),
+        required=False,
+        help_text=_("If given, it stands in for an empty list. Otherwise such a record is filtered out."),
     )
 
 
@@ -33,6 +39,8 @@ class Split(Step):
             raise Invalid(_("The field “%(field)s” is not a list.") % {"field": field})
         if len(members) > MOST_PARTS:
             raise Invalid(_("The list has more than 10,000 members."))
+        if not members and self.config["default"]:
+            members = [item.fill(self.config["default"])]
         if not members:
             return Outcome(filtered=True, note=str(_("The list is empty.")))
         # Or every part would carry the whole list.

@@ -6,7 +6,7 @@ from python_calamine import CalamineWorkbook
 from reliability import ledger
 from reliability.models import IdempotencyKey
 from tests.crashes import crashing
-from tests.driver import FORM, step
+from tests.driver import FORM, LABEL, step
 from tests.fakes.smtp import text_of
 
 COLUMNS = {"Client": "{{ name }}", "Amount": "{{ amount }}"}
@@ -97,3 +97,28 @@ def test_a_test_address_takes_the_mail_and_spares_the_once_key(sluice, clock, ma
     test, real = reports(mailbox)
     assert (test["To"], test["Subject"], real["To"]) == ("me@example.com", "[Test] Orders", "ann@example.com")
     assert "would go to ann@example.com" in text_of(test)
+
+
+def test_an_edited_mail_can_be_tested_again(sluice, clock, mailbox):
+    for text in ("Draft", "Draft", "Final"):
+        sluice.load(step(FORM, {"repeats": "always"}), step(REPORT, {"test_to": "me@example.com", "body": text}))
+        order(sluice, 1)
+        sluice.drain()
+    assert ["Final" in text_of(mail) for mail in reports(mailbox)] == [False, True]
+
+
+def test_a_record_that_came_again_or_by_two_paths_is_one_row(sluice, mailbox):
+    sluice.load(FORM, LABEL, step(REPORT, mode="manual", after=["form", "label"]))
+    order(sluice, 1, 2)
+    order(sluice, 1, amount=10)
+    sluice.drain()
+    sluice.run()
+    assert ["Total Amount: 12" in text_of(mail) for mail in reports(mailbox)] == [True]
+
+
+@pytest.mark.parametrize(("given", "name"), [("", "report-2027-W09.xlsx"), ("{{ name }}", "_._Анна_1.xlsx")])
+def test_the_attachment_is_named(sluice, clock, mailbox, given, name):
+    sluice.load(FORM, step(REPORT, {"file_name": given}))
+    order(sluice, 1, name="../Анна\n1")
+    sluice.drain()
+    assert next(reports(mailbox)[0].iter_attachments()).get_filename() == name
