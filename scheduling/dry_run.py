@@ -6,7 +6,7 @@ Steps that only read, such as a model or a search, are really called, so what th
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -18,7 +18,7 @@ from funnels import admission, identity, tokens
 from funnels.graph import Graph
 from funnels.models import Branch, Funnel, Processor
 from funnels.parcels import Wait, item_of
-from processors import zones
+from processors import periods, registry, zones
 from processors.contract import Arrival, Effect, Item, Kind, LocalStep, Outcome, PollingSource, Receipt, Send, Step
 from processors.failures import Failure, Invalid
 from processors.paths import Data
@@ -44,8 +44,12 @@ class Visit:
     failure: Failure | None = None
     # What would be sent or written.
     sends: Any = None
-    # It has been sent before, and would not be again.
-    repeat: bool = False
+    # Why it would not be sent, if its key is used up.
+    repeat: str = ""
+    # Its record has arrived before, so a real run would not come this far.
+    duplicate: bool = False
+    # No step is on the branch that it takes.
+    dead_end: bool = False
     notes: list[str] = field(default_factory=list)
     # What it would cost, and what this try did.
     tokens: int = 0
@@ -56,16 +60,40 @@ class Visit:
         return self.data if self.outcome is None or self.outcome.data is None else self.outcome.data
 
     @property
+    def is_stopped(self) -> bool:
+        """A real run would drop it here, on purpose."""
+        return self.dead_end or bool(self.outcome and self.outcome.filtered) or self._is_duplicate_arrival
+
+    @property
+    def is_sent(self) -> bool:
+        return self.sends is not None and self.outcome is not None and not (self.repeat or self.duplicate)
+
+    @property
     def summary(self) -> str:
+        return " ".join(filter(None, [*self.notes, self._verdict, str(self.outcome.note) if self.outcome else ""]))
+
+    @property
+    def _is_duplicate_arrival(self) -> bool:
+        return self.duplicate and self.processor.is_source
+
+    @property
+    def _verdict(self) -> str:
         if self.outcome is None:
-            said = _("Would fail: %(error)s") % {"error": self.failure.message if self.failure else ""}
-        elif self.outcome.filtered:
-            said = _("Would be filtered out.")
-        elif self.outcome.branch != Branch.NEXT:
-            said = _("Goes to %(branch)s.") % {"branch": Branch(self.outcome.branch).label}
-        else:
-            said = _("Passes on.") if self.sends is None or self.repeat else _("Would be sent.")
-        return " ".join([*self.notes, said, str(self.outcome.note) if self.outcome else ""]).strip()
+            return _("Would fail: %(error)s") % {"error": self.failure.message if self.failure else ""}
+        if self._is_duplicate_arrival:
+            return _("A real run would stop it here, as a duplicate. This try goes on as if it were new.")
+        if self.outcome.filtered:
+            return _("Would be filtered out.")
+        if self.outcome.branch != Branch.NEXT:
+            said = _("Goes to %(branch)s, and ends there.") if self.dead_end else _("Goes to %(branch)s.")
+            return said % {"branch": Branch(self.outcome.branch).label}
+        if (count := len(self.outcome.parts or [])) > MOST_PARTS:
+            return _("Parts: %(count)d. This try follows the first %(most)d.") % {"count": count, "most": MOST_PARTS}
+        if self.sends is None:
+            return _("Passes on.")
+        if self.repeat:
+            return self.repeat
+        return _("Would be sent, if it were new.") if self.duplicate else _("Would be sent.")
 
 
 @dataclass
@@ -96,13 +124,15 @@ def funnel(chosen: Funnel, limit: int = 5, samples: Sequence[Data] = (), source:
     inbox: dict[int, list[tuple[Path, Item]]] = {pk: [] for pk in graph.processors}
     roots = [graph.processors[source.pk]] if source else graph.roots[:1] if samples else graph.roots
     for root in roots:
-        arrivals = [Arrival(data) for data in samples] or _sample(root, min(limit, MOST_RECORDS), result)
+        typed = [Arrival(data, meta=_period_of([root])) for data in samples]
+        arrivals = typed or _sample(root, min(limit, MOST_RECORDS), result)
         for item, visit in _admit(root, arrivals):
             result.paths.append(path := Path(item.key, [visit]))
             _pass_on(graph, visit, path, item, inbox)
     for processor in graph.parents_first():
         waiting = inbox[processor.pk]
         for (path, item), visit in zip(waiting, _visit(processor, [item for _path, item in waiting]), strict=True):
+            visit.duplicate = path.visits[0].duplicate
             path.visits.append(visit)
             _pass_on(graph, visit, path, item, inbox)
     _spend(chosen, result.reading_tokens + sum(visit.spent for visit in result.visits))
@@ -112,21 +142,30 @@ def funnel(chosen: Funnel, limit: int = 5, samples: Sequence[Data] = (), source:
 def step(processor: Processor, data: Data) -> Visit:
     """One processor on one record. It need not be saved: `configure` it with the settings to try."""
     if processor.is_source:
-        [(item, visit)] = _admit(processor, [Arrival(data)])
+        [(item, visit)] = _admit(processor, [Arrival(data, meta=_period_of([processor]))])
         visit.notes.insert(0, _("Its key is “%(key)s”.") % {"key": item.key})
         return visit
-    [visit] = _visit(processor, [item_of(data, None, "sample", 1, processor.funnel.day().isoformat(), "")])
+    meta = _period_of(Graph(processor.funnel).roots)
+    [visit] = _visit(processor, [item_of(data, meta, "sample", 1, processor.funnel.day().isoformat(), "")])
     _spend(processor.funnel, visit.spent)
     return visit
+
+
+def _period_of(sources: Sequence[Processor]) -> Data:
+    """The dates that a source with `each` gives its records, and that a typed sample would lack."""
+    source = next((each for each in sources if each.config.get("each")), None)
+    return periods.describe(source.funnel.day(), source.config["each"]) if source else {}
 
 
 def _sample(source: Processor, limit: int, result: DryRun) -> list[Arrival]:
     """What the source would read next; if that is nothing, the latest that it brought."""
     arrivals: list[Arrival] = []
+    warning = ""
     try:
         if isinstance(kind := _build(source), PollingSource):
             for page in kind.read(source.progress.position, limit):
                 arrivals += page.arrivals
+                warning = page.warning or warning
                 result.reading_tokens += page.tokens
                 result.problems += [f"{source}: {page.problem}"] if page.problem else []
                 if len(arrivals) >= limit:
@@ -136,6 +175,8 @@ def _sample(source: Processor, limit: int, result: DryRun) -> list[Arrival]:
     if not arrivals:
         latest = source.packets.select_related("record").order_by("-id")[:limit]
         arrivals = [Arrival(each.record.body, each.record.key, each.record.meta or {}) for each in latest][::-1]
+    if warning and not arrivals:
+        result.problems.append(f"{source}: {warning}")
     return arrivals[:limit]
 
 
@@ -152,18 +193,18 @@ def _admit(source: Processor, arrivals: Sequence[Arrival]) -> Iterator[tuple[Ite
         item = fresh.get(index) or item_of(arrival.data, arrival.meta, known.key, 1, owner.day().isoformat(), "")
         visit = Visit(source, arrival.data, tokens=source.tokens_per_record)
         visit.outcome, visit.failure = (None, Invalid(known.problem)) if known.problem else (Outcome(), None)
-        if source.pk and index not in fresh:
-            visit.notes.append(_("It has arrived before, so a real run would count it as a duplicate and stop here."))
+        visit.duplicate = bool(source.pk) and index not in fresh
         yield item, visit
 
 
 def _visit(processor: Processor, items: Sequence[Item]) -> list[Visit]:
     visits = [Visit(processor, item.data, notes=_holds(processor)) for item in items]
     kind = None
+    used_keys: set[str] = set()
     for item, visit in zip(items, visits, strict=True):
         try:
             kind = kind or _build(processor)
-            _handle(kind, item, visit)
+            _handle(kind, item, visit, used_keys)
         except Exception as error:
             visit.failure = _failure(error, processor)
         visit.spent = visit.outcome.tokens if visit.outcome else visit.failure.tokens if visit.failure else 0
@@ -175,18 +216,31 @@ def _visit(processor: Processor, items: Sequence[Item]) -> list[Visit]:
     return visits
 
 
-def _handle(kind: Kind, item: Item, visit: Visit) -> None:
+def _handle(kind: Kind, item: Item, visit: Visit, used_keys: set[str]) -> None:
     if isinstance(kind, Effect) and kind.delivers:
         visit.sends = kind.prepare(item)
-        visit.outcome = kind.after(item, Receipt("dry-run", {}))
         if isinstance(kind, Send):
-            key = digest(storable(sends.key_of(kind, item)))
-            if IdempotencyKey.objects.filter(processor_id=kind.context.processor_id or 0, digest=key, state="done"):
-                visit.repeat = True
-                visit.notes.append(_("It has already been sent, and a real run would not send it again."))
+            _check_key(kind, sends.key_of(kind, item), visit, used_keys)
+        # Its note would tell of a call that was not made.
+        visit.outcome = replace(kind.after(item, Receipt("dry-run", {})), note="")
     elif isinstance(kind, Step):
         visit.outcome = kind.handle(item)
         visit.sends = item.data if kind.delivers else None
+
+
+def _check_key(kind: Send, key: str, visit: Visit, used_keys: set[str]) -> None:
+    """`used_keys` are those of this try's earlier records."""
+    keys = IdempotencyKey.objects.filter(processor_id=kind.context.processor_id or 0, digest=digest(storable(key)))
+    done = keys.filter(state="done").exists()
+    if kind.gathers and done:
+        visit.repeat = _("The report “%(key)s” has gone. A new or changed row would be queued.") % {"key": key}
+    elif kind.gathers:
+        visit.notes.append(_("It is a row of the report “%(key)s”.") % {"key": key})
+    elif done or key in used_keys:
+        visit.repeat = _("It has already been sent, and a real run would not send it again.")
+    used_keys.add(key)
+    if tester := kind.config.get("test_to"):
+        visit.notes.append(_("The test address is set, so mail goes to %(to)s only.") % {"to": tester})
 
 
 def _pass_on(graph: Graph, visit: Visit, path: Path, item: Item, inbox: dict[int, list[tuple[Path, Item]]]) -> None:
@@ -198,9 +252,10 @@ def _pass_on(graph: Graph, visit: Visit, path: Path, item: Item, inbox: dict[int
         outputs = [(f"{item.key}/{number}", part) for number, part in parts] or [(item.key, visit.output)]
     else:
         return
-    for link in graph.links_from(visit.processor):
-        if link.branch == branch:
-            inbox[link.child_id] += [(path, Item(data, {**item.meta, "key": key})) for key, data in outputs]
+    links = [link for link in graph.links_from(visit.processor) if link.branch == branch]
+    visit.dead_end = branch in (Branch.YES, Branch.NO) and not links
+    for link in links:
+        inbox[link.child_id] += [(path, Item(data, {**item.meta, "key": key})) for key, data in outputs]
 
 
 def _holds(processor: Processor) -> list[str]:
@@ -211,14 +266,23 @@ def _holds(processor: Processor) -> list[str]:
         notes.append(
             _("Arriving now, it would wait until %(time)s.") % {"time": zones.show(due, processor.funnel.zone)}
         )
+    if processor.tokens_per_record or registry.kinds().get(processor.kind, Kind).paid:
+        left = tokens.left_today(processor.funnel)
+        if left is not None and left < max(processor.tokens_per_record, 1):
+            notes.append(_("Today's budget is spent, so it would wait until tomorrow."))
     return notes
 
 
 def _build(processor: Processor) -> Kind:
     kind = processor.build()
     if kind.context.service:
-        kind.context.service.before_call = Gate(processor.connection_id, lambda: None, time.sleep).before_call
+        kind.context.service.before_call = Gate(processor.connection_id, lambda: None, _sleep).before_call
     return kind
+
+
+def _sleep(seconds: float) -> None:
+    # The turn may have come while it was being booked.
+    time.sleep(max(seconds, 0))
 
 
 def _failure(error: Exception, processor: Processor) -> Failure:

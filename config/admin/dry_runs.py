@@ -58,9 +58,9 @@ def _report(funnel: Funnel, result: dry_run.DryRun) -> dict[str, Any]:
         visits = [visit for visit in result.visits if visit.processor == processor]
         counts = [
             len(visits),
-            sum(bool(visit.outcome and (visit.outcome.filtered or visit.outcome.branch == "no")) for visit in visits),
+            sum(visit.is_stopped for visit in visits),
             sum(visit.outcome is None for visit in visits),
-            sum(visit.sends is not None and visit.outcome is not None and not visit.repeat for visit in visits),
+            sum(visit.is_sent for visit in visits),
             sum(visit.tokens for visit in visits),
         ]
         steps.append((processor, counts))
