@@ -19,6 +19,7 @@ from config.admin.values import as_text
 from funnels import parcels
 from funnels.models import Packet, Permit, Processor, State
 from funnels.packets import Packets
+from processors.paths import Data
 from scheduling import control, desk
 
 PER_PAGE = 50
@@ -97,28 +98,37 @@ def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
         request.GET.get("page")
     )
     shown = parcels.load(page.object_list) if page.paginator.count else []  # type: ignore[arg-type]
-    names = list(dict.fromkeys(name for parcel in shown for name in parcel.item.data))
+    cells = [_cells(parcel.item.data) for parcel in shown]
+    names = list(dict.fromkeys(name for row in cells for name in row))
+    names = [name for name in names if any(row.get(name) for row in cells)]
     context = {
         "title": f"{step.funnel}: {step}",
         "funnel": link_to(step.funnel),
         "here": here,
         "others": [place for place in places if place is not here],
         "page": page,
-        "columns": names[:MOST_COLUMNS],
+        "columns": [".".join(name) for name in names[:MOST_COLUMNS]],
         "more_columns": len(names[MOST_COLUMNS:]),
         "rows": [
             {
                 "parcel": parcel,
                 "ticked": str(parcel.id) in request.POST.getlist("ticked"),
                 "since": when(parcel.created_at, step.funnel.zone),
-                "cells": [Truncator(as_text(parcel.item.data.get(name))).chars(1000) for name in names[:MOST_COLUMNS]],
+                "cells": [Truncator(row.get(name, "")).chars(1000) for name in names[:MOST_COLUMNS]],
             }
-            for parcel in shown
+            for parcel, row in zip(shown, cells, strict=True)
         ],
         "reason": request.POST.get("reason", ""),
         "may_operate": pages.has_operate_permission(request),
     }
     return pages.render(request, "admin/trying/approval_step.html", context)
+
+
+def _cells(data: Data) -> dict[tuple[str, ...], str]:
+    """An object's fields get columns of their own, after the plain fields, which they must not crowd out."""
+    plain = {(name,): as_text(value) for name, value in data.items() if not isinstance(value, dict)}
+    objects = {name: value for name, value in data.items() if isinstance(value, dict)}
+    return plain | {(name, inner): as_text(value) for name, each in objects.items() for inner, value in each.items()}
 
 
 def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiting: Packets, form: DecisionForm) -> str:

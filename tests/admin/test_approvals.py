@@ -74,3 +74,11 @@ def test_the_table_is_paged_with_the_same_number_of_queries(sluice, web, url):
 
 def test_the_alert_leads_here(url):
     assert findings.link(findings.WORDING["approval"][2], {"processor": url.rpartition("=")[2]}).endswith(url)
+
+
+def test_an_object_gets_columns_and_empty_ones_are_left_out(sluice, web, url):
+    sluice.post({"id": 4, "company": {"name": "Acme", "phone": None}, "reason": "It fits."})
+    sluice.drain()
+    context = web.get(url).context
+    assert context["columns"] == ["id", "reason", "company.name"]
+    assert context["rows"][-1]["cells"] == ["4", "It fits.", "Acme"]
