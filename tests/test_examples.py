@@ -71,7 +71,9 @@ def to_others(mailbox):
 
 
 def test_every_example_has_a_test():
-    assert [name for name in examples.TITLES if f"test_{name.replace('-', '_')}" not in globals()] == []
+    untested = [name for name in examples.TITLES if f"test_{name.replace('-', '_')}" not in globals()]
+    # That one is a whole job: tests/jobs/test_client_reports.py.
+    assert untested == ["client-report"]
 
 
 def test_site_form(sluice, start, bitrix, bot):
@@ -98,6 +100,8 @@ def test_prospecting(sluice, clock, start, connect, bitrix):
     editing.save_processor(search, search.settings_form.parse({**search.open_config, "queries": ["акме"]}))
     for day in ("2027-03-02", "2027-03-03"):
         at(sluice, clock, f"{day} 07:00")
+    sluice.command("packets", "approve", "leads", "--processor", "lead")
+    sluice.drain()
     assert (bitrix.held("lead", "title"), len(model.calls)) == (["ООО АКМЕ"], 1)
 
 
@@ -129,27 +133,6 @@ def test_approval(sluice, start, bitrix, tmp_path):
     sluice.command("packets", "approve", "leads", "--processor", "lead")
     sluice.drain()
     assert bitrix.held("lead", "title") == ["Ann"]
-
-
-def test_client_report(sluice, clock, start, connect, mailbox):
-    def figures(call):
-        return Answer(200, {"days": [{"day": call.query[end], "orders": 2, "sum": 10.5} for end in ("from", "to")]})
-
-    connect(FakeServer(figures), "http")
-    funnel = start("client-report")
-    for number in range(10):
-        events.write_row(
-            "clients", str(number), {"id": number, "name": f"C{number}", "email": f"c{number}@example.com"}
-        )
-    at(sluice, clock, "2027-03-01 10:20")
-    funnel.schedule.at = funnel.schedule.at.replace(minute=30)
-    schedules.save(funnel.schedule, again_today=True)
-    at(sluice, clock, "2027-03-01 10:30")
-    sluice.run()
-
-    assert sorted(mail["To"] for mail in mailbox.mails) == [f"c{number}@example.com" for number in range(10)]
-    assert all(words in text_of(mailbox.mails[0]) for words in ("2027-02-22", "2027-02-28", "21"))
-    assert [part.get_filename()[-5:] for part in mailbox.mails[0].iter_attachments()] == [".xlsx"]
 
 
 def test_follow_up(sluice, clock, start, connect, mailbox):

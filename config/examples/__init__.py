@@ -15,7 +15,10 @@ TITLES = {
     ),
     "prospecting": (
         _("Morning prospecting with a model filter"),
-        _("Each weekday, companies are searched for, known ones dropped, and those that a model picks become leads."),
+        _(
+            "Each weekday, companies are searched for, and those whose inn is in the table “customers” are dropped. "
+            "What a model picks and you approve becomes a lead."
+        ),
     ),
     "vacancies": (
         _("Vacancy monitoring"),
@@ -31,7 +34,10 @@ TITLES = {
     ),
     "client-report": (
         _("Weekly client report"),
-        _("Each Monday, every client in a table gets last week's figures from your API, with a workbook."),
+        _(
+            "Each Monday, every client in the table “clients” (id, name, email) gets last week's figures "
+            "from your API, with a workbook."
+        ),
     ),
     "follow-up": (
         _("Follow-up after three days"),

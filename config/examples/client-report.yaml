@@ -6,10 +6,10 @@ schedule: {days: [mon], at: 10:20}
 connections:
   api: {kind: http}
 processors:
-  # A row has the fields id, name and email.
+  # Every run reads every client, so a test does not use up the week. The report's once key stops a second mail.
   - name: clients
     kind: table_rows
-    config: {table: clients, each: week}
+    config: {table: clients, each: week, repeats: always}
   - name: figures
     kind: http_request
     config:
@@ -19,12 +19,17 @@ processors:
       save_as: figures
   - name: days
     kind: split
-    config: {field: figures.days, save_as: line}
+    config:
+      field: figures.days
+      save_as: line
+      # A client with a quiet week still gets a report.
+      default: {day: "-", orders: "{{ 0 }}", sum: "{{ 0 }}"}
   - name: mail
     kind: report
     config:
       to: "{{ email }}"
       once_key: "{{ id }}"
       subject: "{{ name }}: week {{ meta.previous_period }}"
+      file_name: "{{ name }} {{ meta.previous_period }}"
       columns: {Day: "{{ line.day }}", Orders: "{{ line.orders }}", Sum: "{{ line.sum }}"}
       totals: [Orders, Sum]

@@ -29,6 +29,7 @@ processors:
   - name: lead
     kind: bitrix24
     after: fits.yes
+    mode: manual
     config:
       connection: bitrix24
       entity: lead
