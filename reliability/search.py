@@ -6,22 +6,31 @@ from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 from django.db.models.lookups import IContains, Regex
 
+from processors.matching import DASHES, INVISIBLE, plainly
 from storage.text import dumps, storable
 
-_PHONE = re.compile(r"\+?[\d ()\u00a0.-]{10,25}")
+_PHONE = re.compile(r"(?:tel:)?\(?\+?[\d ()./-]{6,30}")
+_BETWEEN_DIGITS = f"[ \u00a0\u2009\u202f{DASHES}{INVISIBLE}()./-]{{0,3}}"
 # A national number is this long in most countries, and what comes before it is spelt in many ways.
 PHONE_DIGITS = 10
+# Some countries' numbers have nine digits, and people leave out the area code.
+LOOSE_DIGITS, FEWEST_LOOSE_DIGITS = 9, 6
 
 
-def holds(text: str, *columns: str) -> Q:
-    """Rows in which one of `columns` has `text`, in any case. A phone number is found however it was typed."""
+def holds(text: str, *columns: str, loosely: bool = False) -> Q:
+    """Rows in which one of `columns` has `text`, in any case. A phone number is found however it was typed.
+
+    `loosely` also takes a part of a number, which may be someone else's: it is for a person who reads the results.
+    """
     text = storable(text.strip())
     digits = re.sub(r"[^0-9]", "", text)
+    fewest, compared = (FEWEST_LOOSE_DIGITS, LOOSE_DIGITS) if loosely else (PHONE_DIGITS, PHONE_DIGITS)
+    is_phone = _PHONE.fullmatch(plainly(text)) and fewest <= len(digits) <= 15
     found = Q()
     for column in columns:
         stored = Cast(column, TextField())
-        if _PHONE.fullmatch(text) and PHONE_DIGITS <= len(digits) <= 15:
-            found |= Q(Regex(stored, "[ ()\u00a0.-]{0,3}".join(digits[-PHONE_DIGITS:])))
+        if is_phone:
+            found |= Q(Regex(stored, _BETWEEN_DIGITS.join(digits[-compared:])))
             continue
         # In JSON, quotes and backslashes are escaped.
         for spelling in {text, dumps(text)[1:-1]}:

@@ -57,6 +57,23 @@ def test_a_record_is_found_by_key_first_and_by_phone(web, leads):
     assert "<b>a" not in web.get("/admin/find/", {"q": "<b>a"}).text
 
 
+@pytest.mark.parametrize(
+    ("stored", "typed"),
+    [
+        ("8 (912) 345-67-89", "\u202a+7 912 345\u201167\u201189\u202c"),
+        ("8 (912) 345-67-89", "tel:+79123456789"),
+        ("8 (912) 345-67-89", "3456789"),
+        ("8 912 345\u201367\u201389", "(+7) 912 3456789"),
+        ("030/1234567", "+49 30 1234567"),
+        ("06.12.34.56.78", "+33 6 12 34 56 78"),
+    ],
+)
+def test_a_phone_is_found_however_it_was_typed_or_pasted(sluice, web, stored, typed):
+    sluice.load(FORM, SAVE)
+    sluice.post([{"id": "wanted", "phone": stored}, {"id": "other", "phone": "8 (912) 345-67-80"}])
+    assert found(web, q=typed) == (["wanted"], 0)
+
+
 def test_a_search_goes_on_where_it_stopped(web, leads, monkeypatch):
     monkeypatch.setattr(finder, "STRETCH", 2)
     keys, older = found(web, q="345-67")

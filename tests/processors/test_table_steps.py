@@ -39,6 +39,7 @@ def test_lookup_can_drop_known_ones_by_a_column(sluice, managers):
     known = step(LOOKUP, {"value": "{{ tel }}", "column": "phone", "if_missing": "no"})
     sluice.load(FORM, known, step(SAVE, after="find.no"))
     send(sluice, {"id": 1, "tel": "8 (900) 000-00-01"}, {"id": 2, "tel": "8 (900) 000-00-02"})
+    send(sluice, {"id": 3, "tel": "\u202a+7 900 000\u201100\u201101\u202c"})
     assert [row["id"] for row in sluice.table()] == [2]
 
 

@@ -120,3 +120,10 @@ def test_forget_shows_what_matches_and_asks(sluice, monkeypatch, typed, status, 
     assert "leads: 1 #1" in sluice.command("forget", "anna", status=status)
     assert len(sluice.table()) == left
     sluice.command("forget", "a", status=2)
+
+
+def test_forget_takes_a_pasted_phone_and_spares_one_that_only_ends_alike(sluice):
+    sluice.load(FORM, SAVE)
+    send(sluice, {"id": 1, "phone": "8 (900) 000-00-01"}, {"id": 2, "phone": "8 (800) 000-00-01"})
+    sluice.command("forget", "\u202a+7 900 000\u201100\u201101\u202c", "--yes")
+    assert [row["id"] for row in sluice.table()] == [2]
