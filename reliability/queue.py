@@ -15,7 +15,7 @@ from funnels.models import Packet, Permit, Processor, Record, State
 from funnels.parcels import Parcel
 from processors import paths
 from processors.contract import Send
-from processors.failures import Failure, FailureClass
+from processors.failures import PASSING, Failure, FailureClass
 from reliability import sends
 from reliability.ledger import KeyState
 from reliability.models import Action, IdempotencyKey, QueueEntry
@@ -99,6 +99,12 @@ def dismiss(entries: Entries, user: User | None, reason: str) -> int:
         _packets(chosen).update(state=State.DISMISSED, finished_at=now, note=storable(reason))
         _log(chosen, Action.Verb.DISMISS, user, reason)
         return chosen.update(status=Status.DISMISSED, closed_at=now)
+
+
+def self_healing(entries: Entries) -> Entries:
+    """Those that `auto_reprocess` will send when their service is back. A Cancel leaves them to a person."""
+    automatic = entries.filter(funnel__auto_reprocess=True, funnel__paused_at=None)
+    return automatic.filter(status=Status.OPEN, failure__in=PASSING, packet__permit=Permit.RELEASED)
 
 
 def funnel_ids(entries: Entries) -> list[int]:

@@ -29,7 +29,7 @@ LINES = {
     "dismissed": gettext_lazy("Dismissed"),
     "lost": gettext_lazy("Lost"),
 }
-FINISHED = ("delivered", "filtered", "diverted", "dismissed")
+OUTCOMES = [name for name in LINES if name not in ("received", "duplicates")]
 
 # A record counts once, as the first outcome that applies. One that retention has emptied keeps its last.
 _OUTCOME = f"""
@@ -74,7 +74,7 @@ class Balance:
         return self.counts["received"] - self.counts["duplicates"]
 
     def as_json(self) -> dict[str, Any]:
-        amounts = {name: format(amount.normalize(), "f") for name, amount in self.amounts.items()}
+        amounts = {name: as_decimal(amount) for name, amount in self.amounts.items()}
         return {"date": self.day.isoformat(), "counts": self.counts, "amounts": amounts, "problems": self.problems}
 
     @classmethod
@@ -82,6 +82,11 @@ class Balance:
         amounts = {name: Decimal(amount) for name, amount in report.amounts.items()}
         as_of = None if report.final or report.pruned else report.checked_at
         return cls(report.day, report.counts, amounts, report.destinations, report.problems, as_of)
+
+
+def as_decimal(amount: Decimal) -> str:
+    """With no exponent and no trailing zeros."""
+    return format(amount.normalize(), "f")
 
 
 def with_outcome(records: QuerySet[Record]) -> QuerySet[Record]:
@@ -165,7 +170,7 @@ def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, 
         counts[processor_id] += 1
         sums[processor_id] += amounts[record_id]
     return [
-        {"processor": pk, "name": name, "count": counts[pk], "amount": format(sums[pk].normalize(), "f")}
+        {"processor": pk, "name": name, "count": counts[pk], "amount": as_decimal(sums[pk])}
         for pk, name in funnel.processors.filter(pk__in=counts).values_list("pk", "name")
     ]
 

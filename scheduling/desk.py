@@ -71,7 +71,7 @@ def resend(keys: QuerySet[IdempotencyKey], user: User | None, reason: str) -> in
 def reprocess_after_outages(funnel: Funnel) -> int:
     """For `auto_reprocess`: probe with one entry every ten minutes, and send the rest once a call gets through."""
     now, moved = timezone.now(), 0
-    outage = funnel.entries.open().filter(failure__in=PASSING, packet__permit=Permit.RELEASED)
+    outage = queue.self_healing(funnel.entries.all())
     for progress in Progress.objects.filter(pk__in=outage.values("processor_id")):
         entries = outage.filter(processor_id=progress.pk)
         if progress.last_ok_at:

@@ -112,9 +112,9 @@ def test_alerts_and_the_daily_mail_come_in_each_recipients_language(sluice, admi
     def mails_to(user):
         return "\n".join(f"{mail['Subject']}\n{text_of(mail)}" for mail in mailbox.mails if mail["To"] == user.email)
 
-    for words in ("Здравствуйте, admin!", "Воронка приостановлена", "примите оповещение", "Сводка Sluice", "Получено"):
+    for words in ("Здравствуйте, admin!", "Воронка приостановлена", "примите оповещение", "Сводка Sluice", "Поступило"):
         assert words in mails_to(admin)
-    for words in ("Hello, other.", "It has been paused", "acknowledge the alert", "Sluice daily", "Received"):
+    for words in ("Hello, other.", "It has been paused", "acknowledge the alert", "Sluice daily", "Arrived"):
         assert words in mails_to(other)
 
 

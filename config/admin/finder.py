@@ -4,14 +4,12 @@ from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from config.admin.common import as_id
 from config.admin.navigation import may_open
 from config.admin.operations import key_hashes
-from config.admin.records import RecordAdmin, add_outcomes
-from config.admin.values import as_text
+from config.admin.records import RecordAdmin, add_outcomes, glimpse
 from funnels.models import Record
 from reliability.search import holds
 from storage.text import storable
@@ -28,7 +26,7 @@ def find(request: HttpRequest) -> HttpResponse:
     records, older = _search(text, as_id(before)) if text else ([], 0)
     add_outcomes(records)
     columns = RecordAdmin(Record, admin.site)
-    rows = [(each, columns.line(each), columns.time(each), _glimpse(each)) for each in records]
+    rows = [(each, columns.line(each), columns.time(each), glimpse(each.body)) for each in records]
     context = {"title": _("Find a record"), "text": text, "rows": rows, "older": older}
     return render(request, "admin/home/found.html", admin.site.each_context(request) | context)
 
@@ -39,14 +37,8 @@ def _search(text: str, before: int) -> tuple[list[Record], int]:
     exact = [] if before else list(newest.filter(key_hash__in=key_hashes(text))[:MOST])
     top = before or (newest.values_list("pk", flat=True).first() or 0) + 1
     floor = max(top - STRETCH, 0)
-    stretch = newest.filter(holds(text, "key", "body"), pk__lt=top, pk__gte=floor)
+    stretch = newest.filter(holds(text, "key", "body", loosely=True), pk__lt=top, pk__gte=floor)
     found = list(stretch.exclude(pk__in=[each.pk for each in exact])[:MOST])
     if len(found) == MOST:
         floor = found[-1].pk
     return exact + found, floor if newest.filter(pk__lt=floor).exists() else 0
-
-
-def _glimpse(record: Record) -> str:
-    values = record.body.values() if isinstance(record.body, dict) else [record.body]
-    shown = (as_text(each) for each in values if each not in (None, ""))
-    return Truncator(" · ".join(shown)[:200]).chars(140)

@@ -12,6 +12,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -19,6 +20,7 @@ from config.admin.common import Tone, badge, link_to, when
 from config.admin.correction import CorrectionForm
 from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, list_address, short
 from config.admin.queue_list import CauseFilter, StatusFilter, causes
+from config.admin.records import glimpse
 from config.admin.values import as_json
 from funnels.models import Packet, Record
 from processors.failures import Broken, FailureClass, Invalid
@@ -51,7 +53,7 @@ class QueueEntryAdmin(OperationsAdmin):
     plural = gettext_lazy("queue entries")
     change_list_template = "admin/operations/queue.html"
     when_empty = gettext_lazy("Nothing here. A record that cannot be handled is kept in this queue, whole.")
-    list_display = ["time", "funnel_link", "step", "record_key", "failure_class", "trouble", "review"]
+    list_display = ["time", "funnel_link", "step", "record_key", "contents", "trouble", "review"]
     list_display_links = ["time", "record_key"]
     list_filter = [CauseFilter, StatusFilter, ("funnel", FunnelFilter), "failure", ("processor", ProcessorFilter)]
     search_fields = ["key", "error", "body", "data", "corrected"]
@@ -67,7 +69,9 @@ class QueueEntryAdmin(OperationsAdmin):
         return [path("export.<slug:file_format>", view, name="reliability_queueentry_export"), *super().get_urls()]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        return queryset.filter(search.holds(search_term, *self.search_fields)) if search_term else queryset, False
+        if not search_term:
+            return queryset, False
+        return queryset.filter(search.holds(search_term, *self.search_fields, loosely=True)), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         shared = {"seen_at": timezone.now().isoformat(), "may_operate": self.has_operate_permission(request)}
@@ -100,13 +104,17 @@ class QueueEntryAdmin(OperationsAdmin):
     def record_key(self, entry: QueueEntry) -> str:
         return short(entry.key, 60)
 
+    @admin.display(description=gettext_lazy("data"))
+    def contents(self, entry: QueueEntry) -> str:
+        return short(glimpse(entry.body, 60))
+
     @admin.display(description=gettext_lazy("failure"), ordering="failure")
     def failure_class(self, entry: QueueEntry) -> str:
         return entry.get_failure_display()
 
     @admin.display(description=gettext_lazy("error"), ordering="cause")
     def trouble(self, entry: QueueEntry) -> str:
-        return short(entry.error)
+        return format_html("{}{}", entry.get_failure_display(), short(entry.error))
 
     @admin.display(description=gettext_lazy("status"))
     def review(self, entry: QueueEntry) -> str:
@@ -183,6 +191,7 @@ class QueueEntryAdmin(OperationsAdmin):
         errors = Packet.objects.filter(pk=entry.packet_id).values_list("errors", flat=True).first() or []
         return {
             "choices": self._choices(entry) if self.has_operate_permission(request) else set(),
+            "self_healing": queue.self_healing(QueueEntry.objects.filter(pk=entry.pk)).exists(),
             "version": version(entry),
             "form": CorrectionForm(entry, request.POST or None),
             "body": as_json(entry.body),

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from config.admin.common import when
 from funnels.models import Processor
 from processors.failures import FailureClass
+from reliability import queue
 from reliability.queue import Entries, Status
 from storage.text import storable
 
@@ -64,4 +65,5 @@ def causes(changelist: Any) -> dict[str, Any]:
             oldest=when(group["oldest"], step.funnel.zone),
             address=changelist.get_query_string(filters),
         )
-    return {"causes": shown, "other_causes": len(groups) - len(shown)}
+    self_healing = queue.self_healing(changelist.queryset).count()
+    return {"causes": shown, "other_causes": len(groups) - len(shown), "self_healing": self_healing}

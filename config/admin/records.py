@@ -9,18 +9,18 @@ from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from config.admin import timeline
 from config.admin.common import Tone, badge, when
 from config.admin.operations import FunnelFilter, OperationsAdmin, key_hashes, short
-from config.admin.values import as_json
+from config.admin.values import as_json, as_text
 from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
 from reliability import reconciliation
-from reliability.reconciliation import LINES
+from reliability.reconciliation import LINES, OUTCOMES
 
-OUTCOMES = [name for name in LINES if name not in ("received", "duplicates")]
 TONES: dict[str, Tone] = {"delivered": "good", "in_flight": "busy", "queued": "warn", "diverted": "warn", "lost": "bad"}
 
 
@@ -29,6 +29,13 @@ def add_outcomes(records: list[Any]) -> None:
     results = dict(found.values_list("pk", "result"))
     for record in records:
         record.result = results[record.pk]
+
+
+def glimpse(body: Any, length: int = 140) -> str:
+    """A record's first values. They tell a person whose it is where the key is only a hash."""
+    values = body.values() if isinstance(body, dict) else [body]
+    shown = (as_text(each) for each in values if each not in (None, ""))
+    return Truncator(" · ".join(shown)[:200]).chars(length)
 
 
 class DayFilter(admin.SimpleListFilter):
@@ -95,7 +102,7 @@ class RecordAdmin(OperationsAdmin):
     list_display = ["name", "funnel_link", "edition", "sum", "time", "line"]
     list_filter = [("funnel", FunnelFilter), DayFilter, OutcomeFilter, DestinationFilter]
     search_fields = ["key"]
-    search_help_text = _("By the whole key.")
+    search_help_text = _("By the whole key. The box on Home finds a phone or any other value.")
     prefetched = ("funnel",)
     facts = ("line", "funnel_link", "key", "edition", "sum", "time")
     page_template = "admin/operations/record.html"

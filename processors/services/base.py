@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from processors import http, secrets
+from processors import http, letters, secrets
 from processors.failures import Broken, CredentialsRefused, Failure, Invalid, NotFound, RateLimited, Unavailable
 from processors.forms import SettingsForm
 from storage.text import dumps
@@ -111,7 +111,11 @@ class WebService(Service):
 
     def describe(self, reply: http.Reply) -> str:
         # Redacted before it is cut, or half a secret could stay.
-        said = " ".join(self.redact(reply.text[:10_000]).split())[:300]
+        text = self.redact(reply.text[:10_000])
+        if text.lstrip().lower().startswith(("<!doctype html", "<html")):
+            # Its entities may have spelt a secret.
+            text = self.redact(letters.plain(text.replace("><", "> <")))
+        said = " ".join(text.split())[:300]
         return f"HTTP {reply.status}: {said}" if said else f"HTTP {reply.status}"
 
     def url(self, path: str) -> str:

@@ -1,6 +1,7 @@
 """The daily mail: yesterday's balance, what waits for the reader, and cost."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import time, timedelta
 from typing import Any
 
@@ -18,6 +19,7 @@ from reliability import reconciliation
 from reliability.alerts import incidents, outbox
 from reliability.alerts.findings import link
 from reliability.models import Incident, Mark
+from reliability.reconciliation import LINES, OUTCOMES, as_decimal
 
 SENT_AT = time(8)
 CAUSES_SHOWN = 3
@@ -65,22 +67,29 @@ def _compose(reader: User, funnels: list[Funnel]) -> tuple[str, str, str]:
 def _section(funnel: Funnel) -> dict[str, Any]:
     yesterday = funnel.day() - timedelta(days=1)
     balance = reconciliation.balance(funnel, yesterday)
-    amounts = balance.as_json()["amounts"]
     causes = list(funnel.entries.open().values("cause").annotate(count=Count("*")).order_by("-count", "cause"))
-    waiting = packets.at(funnel.processors.present(), State.WAITING)
+    steps = funnel.processors.present()
     spent, place = tokens.spent(funnel, yesterday), {"funnel": funnel.pk}
     return {
         "funnel": funnel,
         "balance": balance,
-        "lines": [
-            (label, balance.counts[name], amounts[name] if funnel.amount_field else "")
-            for name, label in reconciliation.LINES.items()
-            if balance.counts[name] or name in ("received", "delivered", "queued")
-        ],
+        "lines": [(label, count, amount if funnel.amount_field else "") for label, count, amount in _lines(balance)],
         "queued": sum(cause["count"] for cause in causes),
         "causes": causes[:CAUSES_SHOWN],
-        "held": waiting.exclude(permit=Permit.RELEASED).count(),
+        "held": packets.at(steps, State.WAITING).exclude(permit=Permit.RELEASED).count(),
+        "parked": packets.at(steps, State.PARKED).count(),
         "tokens": spent,
         "price": tokens.price(funnel, spent),
         "links": {page: link(page, place) for page in ("funnel", "queue", "reconciliation")},
     }
+
+
+def _lines(balance: reconciliation.Balance) -> Iterator[tuple[Any, int, str]]:
+    """Duplicates stand apart: a source that is polled all day brings the same money again at every slot."""
+    counts, amounts = balance.counts, balance.amounts
+    yield _("Arrived"), balance.arrived, as_decimal(amounts["received"] - amounts["duplicates"])
+    for name in OUTCOMES:
+        if counts[name] or name in ("delivered", "queued"):
+            yield LINES[name], counts[name], as_decimal(amounts[name])
+    if counts["duplicates"]:
+        yield _("Duplicates, not counted above"), counts["duplicates"], ""

@@ -14,7 +14,6 @@ from funnels.models import Funnel, Processor
 from processors import zones
 from processors.failures import FailureClass
 
-_REPROCESS = _("Check the service, then reprocess the queue")
 _SEE_RUNS = _("See the run log")
 _SEE_QUEUE = _("Correct and reprocess them, or dismiss them")
 _SEE_FUNNEL = _("See the funnel")
@@ -32,7 +31,12 @@ WORDING: dict[str, tuple[Any, Any, str]] = {
     ),
     "retries": (
         _("%(service)s has not answered for %(duration)s, and retries are used up; records in the queue: %(count)s."),
-        _REPROCESS,
+        _("Check the service, then reprocess the queue"),
+        "queue",
+    ),
+    "probing": (
+        _("%(service)s has not answered for %(duration)s; records kept in the queue: %(count)s."),
+        _("Check the service. Sluice tries it every ten minutes, and sends them by itself once it answers"),
         "queue",
     ),
     "diverted": (

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from funnels.models import Funnel
 from reliability.alerts import outbox
-from reliability.alerts.findings import WORDING, Finding, Wording, address, in_words
+from reliability.alerts.findings import WORDING, Finding, Wording, address, in_words, link
 from reliability.models import Contact, Incident
 from storage.locks import Lock, locked
 
@@ -85,8 +85,8 @@ def _tell(incident: Incident, person: User) -> None:
             deputy = _("You get this as the deputy of %(owner)s, who is away or has not acknowledged it.")
             paragraphs.append(deputy % {"owner": outbox.name_of(incident.owner)})
         paragraphs += map(str, lines)
-        link = address("reliability_incident_change", incident.pk)
-        paragraphs.append(_("To say that you are on it, acknowledge the alert: %(link)s") % {"link": link})
+        page = address("reliability_incident_change", incident.pk)
+        paragraphs.append(_("To say that you are on it, acknowledge the alert: %(link)s") % {"link": page})
         outbox.post(person, _subject(lines[0]), "\n\n".join(paragraphs), incident=incident)
     incident.told.add(person)
 
@@ -98,12 +98,21 @@ def _close(incident: Incident) -> None:
             lines = wordings(incident)
             paragraphs = [
                 _("Hello, %(name)s.") % {"name": outbox.name_of(person)},
-                _("This is over, and has been quiet for 30 minutes:"),
-                *(f"{line.funnel}: {line.what}" for line in lines),
+                _("This is over, and has been quiet for 30 minutes."),
+                *map(_queue_now, incident.funnels.order_by("id")),
+                _("While it lasted, the alert read:"),
+                *(f"> {line.funnel}: {line.what}" for line in lines),
                 address("reliability_incident_change", incident.pk),
             ]
             subject = _("Resolved: %(subject)s") % {"subject": _subject(lines[0])}
             outbox.post(person, subject, "\n\n".join(paragraphs), incident=incident)
+
+
+def _queue_now(funnel: Funnel) -> str:
+    if not (count := funnel.entries.open().count()):
+        return _("%(funnel)s: the queue is empty.") % {"funnel": funnel.name}
+    figures = {"funnel": funnel.name, "count": count, "link": link("queue", {"funnel": funnel.pk})}
+    return _("%(funnel)s: records still in the queue: %(count)s. %(link)s") % figures
 
 
 def _subject(line: Wording) -> str:

@@ -12,7 +12,7 @@ from funnels import packets
 from funnels.graph import Graph
 from funnels.models import Funnel, Packet, Processor, Progress, Reason, Run, State, Status, Trigger
 from processors.failures import PASSING, FailureClass
-from reliability import ladder
+from reliability import ladder, queue
 from reliability.alerts.findings import Finding, cause_of, silence_of
 from reliability.models import DailyReport, QueueEntry
 
@@ -26,8 +26,11 @@ UNBALANCED_FOR = timedelta(days=7)
 def service_trouble() -> Findings:
     """Retries used up, and outcomes unknown."""
     entries, recently = QueueEntry.objects, timezone.now() - HOUR
+    outage = entries.open().filter(failure__in=PASSING)
+    need_a_person = outage.exclude(pk__in=queue.self_healing(outage).values("pk")).values("processor_id")
     kinds = {
-        "retries": entries.open().filter(failure__in=PASSING),
+        "retries": outage.filter(processor__in=need_a_person),
+        "probing": outage.exclude(processor__in=need_a_person),
         "unknown": entries.open().filter(failure=FailureClass.UNKNOWN),
         "diverted": entries.filter(status=QueueEntry.Status.DIVERTED, failure__in=PASSING, failed_at__gt=recently),
     }

@@ -56,7 +56,37 @@ def test_an_outage_is_one_incident_for_all_funnels_with_one_opening_and_one_clos
     assert [told(), told(minutes=29)] == [[], []]
     [closing] = told(minutes=1)
     assert "Resolved: " in closing
+    assert "Leads: the queue is empty." in closing
     assert told(hours=1) == []
+
+
+@pytest.mark.parametrize(("cancelled", "advice"), [(False, "sends them by itself"), (True, "reprocess the queue")])
+def test_an_outage_asks_for_reprocessing_only_if_sluice_will_not_do_it(sluice, crm, told, cancelled, advice):
+    sluice.load(FORM, DEAL, crm=crm, auto_reprocess=True)
+    crm.before = lambda call: Answer(503)
+    sluice.post({"id": 1})
+    told(), told(seconds=30), told(minutes=2), told(minutes=10)
+    if cancelled:
+        sluice.command("cancel_funnel", "leads")
+    told(minutes=1)
+    assert [advice in line.todo for line in incidents.wordings(Incident.objects.get())] == [True]
+
+
+def test_the_closing_mail_says_what_is_still_in_the_queue(sluice, told):
+    sluice.load(FORM, CLEAN)
+    sluice.post(leads(15, 5))
+    told()
+    assert "Leads: records still in the queue: 5." in told(minutes=30)[0]
+
+
+def test_the_daily_mail_keeps_duplicates_out_of_the_money_and_counts_what_is_parked(sluice, mailbox, told):
+    sluice.load(FORM, step(SAVE, delay="3d"), amount_field="n")
+    for _ in range(3):
+        sluice.post({"id": 1, "n": 70})
+    told(), told(days=1)
+    for words in ("Arrived: 1 (amount 70)", "Duplicates, not counted above: 2", "Waiting for their time: 1"):
+        assert words in text_of(mailbox.mails[0])
+    assert "Tokens" not in text_of(mailbox.mails[0])
 
 
 def test_three_runs_in_a_row_that_get_nothing_through(sluice, crm, told):
