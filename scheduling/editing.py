@@ -131,7 +131,7 @@ def _carry_over(before: Processor, after: Processor) -> None:
     if before.kind != after.kind:
         progress.update(position={}, reading="", cancelled_unit="")
     if any(getattr(before, name) != getattr(after, name) for name in _TIMING):
-        _look_again([after], Reason.DELAY, Reason.WINDOW)
+        _look_again([after], Reason.DELAY, Reason.WINDOW, Reason.HOURLY)
     if before.hourly_limit != after.hourly_limit:
         _look_again([after], Reason.HOURLY)
     if before.is_auto and not after.is_auto:

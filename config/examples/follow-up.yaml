@@ -3,6 +3,7 @@ slug: follow-up
 name: Follow-up after three days
 owner: admin
 amount_field: total
+auto_reprocess: true
 schedule: {at: 00:00, every_minutes: 10}
 connections:
   api: {kind: http}
@@ -24,4 +25,6 @@ processors:
     kind: email
     after: unpaid.yes
     window: {from: 10:00, to: 18:00, days: [mon, tue, wed, thu, fri]}
+    # And here too, or reminders that a mail outage has held up would all go at once.
+    hourly_limit: 50
     config: {to: "{{ email }}", subject: "Order {{ id }} is waiting", body: "Order {{ id }} has not been paid for yet."}

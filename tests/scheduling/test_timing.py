@@ -181,3 +181,12 @@ def test_a_steps_own_limit_spreads_out_what_a_window_has_gathered(sluice, clock)
     clock.advance(hours=1)
     assert minutes(sluice, clock, 4) == [2, 2, 1, 0]
     assert [row["id"] for row in sluice.table()] == list(range(7))
+
+
+def test_packets_held_by_a_steps_limit_follow_a_new_delay_at_once(sluice, clock):
+    sluice.load(FORM, step(SAVE, hourly_limit=1))
+    sluice.post([{"id": 1}, {"id": 2}])
+    sluice.drain()
+    sluice.load(FORM, step(SAVE, hourly_limit=1, delay="1d"))
+    sluice.drain()
+    assert [each["due_at"] for each in parked(sluice)] == ["2027-03-02T08:30:00+03:00"]
