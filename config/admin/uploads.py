@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
@@ -15,13 +15,15 @@ from django.views.decorators.http import require_http_methods
 from config.admin import funnel_controls
 from config.admin.common import OPERATE, allowed, when
 from config.admin.editor import EditorAdmin
+from funnels.identity import identify
 from funnels.models import Processor
 from processors.failures import Broken
 from processors.files import folder, uploads
-from processors.files.base import Options, Unreadable
+from processors.files.base import Unreadable
 from processors.files.forms import options
 from processors.files.preview import Preview, preview
 from processors.models import Upload
+from scheduling import dry_run
 
 MOST_FILES, MOST_UPLOADS = 5, 20
 
@@ -48,8 +50,9 @@ def _back(source: Processor) -> HttpResponse:
     return redirect(reverse("admin:funnels_files", args=[source.pk]))
 
 
-def _options(source: Processor) -> Options:
-    return options(source.build().config)
+def _preview(source: Processor, name: str, opener: Callable[[], IO[bytes]]) -> Preview:
+    config, zone = source.build().config, source.funnel.zone
+    return preview(name, opener, options(config), lambda arrival: identify(arrival, config, zone).problem)
 
 
 def _files(request: HttpRequest, source: Processor, page: Any) -> HttpResponse:
@@ -70,20 +73,20 @@ def _files(request: HttpRequest, source: Processor, page: Any) -> HttpResponse:
 def _folder(request: HttpRequest, source: Processor, page: Any) -> HttpResponse:
     if not (pattern := source.config.get("path")):
         raise Http404
-    paths, settings = folder.matches(pattern), _options(source)
+    paths = folder.matches(pattern)
     shown = islice(paths.items(), MOST_FILES)
-    previews = [preview(name, partial(folder.open_file, each), settings) for name, each in shown]
+    previews = [_preview(source, name, partial(folder.open_file, each)) for name, each in shown]
     return page("folder", _("Preview of %(name)s") % {"name": pattern}, previews=previews, matching=len(paths))
 
 
 def _upload(request: HttpRequest, source: Processor, page: Any, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk, processor_id=source.pk)
-    if request.method != "POST":
-        found: Preview | None = None
-        if not upload.confirmed_at:
-            found = preview(upload.name, partial(uploads.open_upload, upload), _options(source))
-        return page("upload", upload.name, upload=upload, preview=found)
     verb = request.POST.get("verb")
+    if request.method != "POST" or verb == "dry_run":
+        found = None if upload.confirmed_at else _preview(source, upload.name, partial(uploads.open_upload, upload))
+        rows = found.first if found and verb else []
+        tried = dry_run.funnel(source.funnel, samples=rows, source=source) if rows else None
+        return page("upload", upload.name, upload=upload, preview=found, tried=tried)
     if verb == "discard":
         Upload.objects.filter(pk=pk, read_at=None).delete()
         return _back(source)

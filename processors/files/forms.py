@@ -57,10 +57,16 @@ class ReaderForm(SettingsForm):
         help_text=_("The row with the column names, or 0 if there is none. If empty, it is worked out."),
     )
     decimal = forms.ChoiceField(
-        label=_("Decimal mark"), required=False, choices=DECIMAL_MARKS, help_text=_("Settles 1,250.")
+        label=_("Decimal mark"),
+        required=False,
+        choices=DECIMAL_MARKS,
+        help_text=_("Needed only where 1,250 could be either 1250 or 1.25."),
     )
     date_order = forms.ChoiceField(
-        label=_("Date order"), required=False, choices=DATE_ORDERS, help_text=_("Settles 03/04/2027.")
+        label=_("Date order"),
+        required=False,
+        choices=DATE_ORDERS,
+        help_text=_("Needed only where 03/04/2027 could be either April or March."),
     )
     text_columns = ListField(
         label=_("Text columns"),

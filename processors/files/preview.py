@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from django.utils.translation import gettext as _
 
+from processors.contract import Arrival
 from processors.files import reader
 from processors.files.base import Options, Unreadable
 from processors.files.delimited import DELIMITERS
@@ -44,17 +45,23 @@ class Preview:
         return [[value if isinstance(value, str) else dumps(value) for value in row] for row in values]
 
 
-def preview(name: str, opener: Callable[[], IO[bytes]], options: Options) -> Preview:
+def preview(
+    name: str, opener: Callable[[], IO[bytes]], options: Options, objection: Callable[[Arrival], str]
+) -> Preview:
+    """`objection` says why the source would not admit a row that was read well, or nothing."""
     try:
         with opener() as stream:
             layout = reader.survey(stream, options, name)
             found = Preview(name, detected=_detected(layout))
             for arrival, _cursor in reader.read(stream, name, layout):
                 found.count += 1
-                found.bad += bool(arrival.problem)
-                if arrival.problem and found.bad <= ROWS:
-                    found.first_problems.append(arrival.problem.removeprefix(f"{name}: "))
-                elif not arrival.problem and len(found.first) < ROWS:
+                problem = arrival.problem.removeprefix(f"{name}: ")
+                if not problem and (cause := objection(arrival)):
+                    problem = _("Row %(row)d: %(problem)s") % {"row": arrival.meta["row"], "problem": cause}
+                found.bad += bool(problem)
+                if problem and found.bad <= ROWS:
+                    found.first_problems.append(problem)
+                elif not problem and len(found.first) < ROWS:
                     found.first.append(arrival.data)
     except (Unreadable, OSError) as error:
         return Preview(name, error=getattr(error, "strerror", None) or str(error))

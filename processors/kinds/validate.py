@@ -4,7 +4,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import paths
+from processors import numbers, paths
 from processors.cleaners import CLEANERS, DATE_ORDERS, DECIMAL_MARKS
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid
@@ -25,10 +25,16 @@ class ValidateForm(SettingsForm):
         label=_("Region"), initial="RU", help_text=_("The country of phone numbers that have no code: RU, DE, US.")
     )
     decimal = forms.ChoiceField(
-        label=_("Decimal mark"), required=False, choices=DECIMAL_MARKS, help_text=_("Settles 1,250.")
+        label=_("Decimal mark"),
+        required=False,
+        choices=DECIMAL_MARKS,
+        help_text=_("Needed only where 1,250 could be either 1250 or 1.25."),
     )
     date_order = forms.ChoiceField(
-        label=_("Date order"), required=False, choices=DATE_ORDERS, help_text=_("Settles 03/04/2027.")
+        label=_("Date order"),
+        required=False,
+        choices=DATE_ORDERS,
+        help_text=_("Needed only where 03/04/2027 could be either April or March."),
     )
 
     def clean_region(self) -> str:
@@ -43,7 +49,10 @@ class ValidateForm(SettingsForm):
 class Validate(Step):
     name = "validate"
     title = _("Validate")
-    help = _("Checks fields and puts them into a standard form. A record that fails goes to the queue.")
+    help = _(
+        "Cleans phones, e-mail addresses, numbers and dates, and checks required fields. A record that fails goes "
+        "to the queue."
+    )
     form = ValidateForm
 
     def handle(self, item: Item) -> Outcome:
@@ -57,9 +66,17 @@ class Validate(Step):
             if paths.is_blank(value := paths.find(data, name)):
                 continue
             try:
+                if type_name in ("number", "integer") and self.config["decimal"] == "comma" and "row" in item.meta:
+                    _refuse_second_reading(value)
                 data = paths.replaced(data, name, CLEANERS[type_name][1](value, self.config))
             except Invalid as problem:
                 problems.append(f"{name}: “{as_text(value)[:80]}” {problem.message}")
         if problems:
             raise Invalid(" ".join(problems))
         return Outcome(data)
+
+
+def _refuse_second_reading(value: Any) -> None:
+    """A file's reader has turned 1,250 into 1.250, which with a decimal comma would be a thousand times as much."""
+    if (plain := numbers.number(value)) is not None and numbers.readings(value, ",") != [plain]:
+        raise Invalid(_("comes from a file: set `decimal` on the source, and leave it empty at this step."))

@@ -87,3 +87,12 @@ def test_the_command_uploads_or_names_the_cause(sluice, tmp_path):
     sluice.command("upload_file", "leads", path)
     sluice.drain()
     assert (len(sluice.table()), len(sluice.queue())) == (2, 1)
+
+
+def test_a_decimal_comma_is_not_applied_twice(sluice):
+    check = {"name": "check", "kind": "validate", "config": {"fields": {"kg": "number"}, "decimal": "comma"}}
+    sluice.load(UPLOAD, check, SAVE)
+    sluice.write_csv([{"id": 1, "kg": "1,255"}, {"id": 2, "kg": "2,5"}])
+    sluice.run(status=1)
+    assert [row["kg"] for row in sluice.table()] == [2.5]
+    assert "set `decimal` on the source" in sluice.queue()[0]["error"]
