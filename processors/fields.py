@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from processors import paths, templates
-from processors.widgets import Column, LinesWidget, MappingWidget, RowsWidget
+from processors.widgets import Column, ConnectionWidget, LinesWidget, MappingWidget, RowsWidget
 
 
 def validate_template(source: str) -> None:
@@ -111,6 +111,8 @@ class RowsField(forms.Field):
 
 class ConnectionField(forms.ChoiceField):
     """The name of a connection of one of `kinds`. A kind's form calls this field `connection`."""
+
+    widget = ConnectionWidget
 
     def __init__(self, *kinds: str, **options: Any) -> None:
         self.kinds = kinds

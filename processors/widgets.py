@@ -28,6 +28,11 @@ class Column:
     names_field: bool = False
 
 
+class ConnectionWidget(forms.Select):
+    class Media:
+        js = ["sluice/connection.js"]
+
+
 class LinesWidget(forms.Textarea):
     def __init__(self, attrs: dict[str, Any] | None = None) -> None:
         super().__init__({"rows": 3, **(attrs or {})})

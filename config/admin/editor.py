@@ -10,6 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.html import conditional_escape
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
@@ -25,6 +26,9 @@ def posted(request: HttpRequest) -> QueryDict | None:
 def section(form: forms.BaseForm, title: Any, names: Iterable[str] | None = None, *, folded: bool = False) -> Any:
     """Those of `names` that the form has, as one of the admin's fieldsets."""
     present = [name for name in (form.fields if names is None else names) if name in form.fields]
+    for name in present:
+        # The admin takes a help text for HTML, and would swallow the end of /hooks/<token>.
+        form[name].help_text = conditional_escape(form[name].help_text)
     form.required_css_class = "required"  # type: ignore[attr-defined]
     return Fieldset(form, title, fields=present, classes=["collapse"] if folded else [])  # type: ignore[arg-type]
 

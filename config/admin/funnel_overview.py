@@ -7,8 +7,9 @@ from typing import Any
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from config.admin import funnel_activity, funnel_pages, schedules, slots
+from config.admin import funnel_activity, schedules, slots
 from config.admin.common import badge, when
+from config.admin.funnel_sample import sample
 from config.admin.spending import spending
 from funnels.graph import Graph, branches
 from funnels.models import Funnel, Processor
@@ -26,7 +27,7 @@ def context(funnel: Funnel, *, with_addresses: bool) -> dict[str, Any]:
     warnings, addresses, activity = graph.warnings(), [], funnel_activity.activity(funnel)
     try:
         addresses = [
-            (each, each.webhook_url, _curl(each)) for each in graph.roots if with_addresses and each.webhook_url
+            (each, each.webhook_url, _curl(each, graph)) for each in graph.roots if with_addresses and each.webhook_url
         ]
     except Broken as error:
         warnings.append(error.message)
@@ -61,8 +62,8 @@ def _step(processor: Processor, graph: Graph, live: dict[str, Any] | None) -> di
     }
 
 
-def _curl(source: Processor) -> str:
-    body = shlex.quote(json.dumps(funnel_pages.sample()))
+def _curl(source: Processor, graph: Graph) -> str:
+    body = shlex.quote(json.dumps(sample(source, graph), ensure_ascii=False))
     return f"curl {shlex.quote(source.webhook_url)} -H 'Content-Type: application/json' -d {body}"
 
 

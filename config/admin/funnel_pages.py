@@ -16,6 +16,7 @@ from django.views.decorators.http import require_GET, require_POST
 from config.admin import funnel_activity, funnel_controls
 from config.admin.common import OPERATE, allowed
 from config.admin.editor import EditorAdmin, page_of, posted, section
+from config.admin.funnel_sample import sample
 from config.admin.processor_forms import LinkForm, parents_of
 from funnels.graph import Graph
 from funnels.models import Funnel, Processor
@@ -67,7 +68,8 @@ def urls(pages: EditorAdmin) -> list[URLPattern]:
 
 
 def activity(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    return JsonResponse(funnel_activity.activity(pages.find(request, object_id)))
+    funnel = pages.find(request, object_id)
+    return JsonResponse({**funnel_activity.activity(funnel), "queued": funnel.open_entries or 0})
 
 
 def run(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -138,7 +140,7 @@ def test_record(pages: EditorAdmin, request: HttpRequest, object_id: str) -> Htt
         raise Http404
     if funnel.archived:
         return _refuse(request, funnel, _("“%(name)s” is archived, and takes no webhooks.") % {"name": funnel})
-    form = SampleForm(posted(request), initial={"record": sample()})
+    form = SampleForm(posted(request), initial={"record": sample(source, Graph(funnel))})
     if form.is_valid():
         try:
             admitted = events.arrive(source, [Arrival(form.cleaned_data["record"], "")])
@@ -153,16 +155,6 @@ def test_record(pages: EditorAdmin, request: HttpRequest, object_id: str) -> Htt
     return pages.form_page(
         request, _("Send a test record"), [section(form, None)], funnel, intro=intro, submit=_("Send")
     )
-
-
-def sample() -> dict[str, str]:
-    """The id differs each time, or a second try would be a duplicate."""
-    return {
-        "id": f"test-{timezone.now():%m%d-%H%M%S}",
-        "name": "Test",
-        "phone": "+1 202 555 0143",
-        "email": "test@example.com",
-    }
 
 
 def _chosen(request: HttpRequest, funnel: Funnel) -> Processor:

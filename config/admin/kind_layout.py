@@ -16,6 +16,8 @@ from processors import registry
 from processors.contract import Kind, Source
 from processors.fields import ConnectionField, TemplateField
 
+# Most funnels are made of these, so they lead their groups.
+COMMON = ["webhook", "file", "validate", "decision", "set", "table"]
 FIRST = ["connection", "entity"]
 READING = ["sheet", "items", "encoding", "delimiter", "header_row", "decimal", "date_order", "text_columns"]
 REPEATS = ["key", "repeats", "version", "once_per", "once_key", "if_unknown"]
@@ -29,7 +31,8 @@ def groups(funnel: Funnel, query: str, *, steps_only: bool) -> list[tuple[str, A
     if funnel.processors.present().exists():
         steps = {"change": _("Changing and deciding"), "ask": _("Looking up and asking"), "send": _("Destinations")}
         headings = steps if steps_only else steps | headings
-    kinds = registry.kinds().items()
+    known = registry.kinds()
+    kinds = ({name: known[name] for name in COMMON} | dict(known)).items()
     return [
         (heading, described({name: kind for name, kind in kinds if _group(kind) == group}, query))
         for group, heading in headings.items()
@@ -61,16 +64,17 @@ def sections(request: HttpRequest, form: forms.Form, title: Any) -> list[Any]:
 
 def _offer_connections(request: HttpRequest, form: forms.Form) -> None:
     field: Any = form.fields.get("connection")
-    if not isinstance(field, ConnectionField) or any(name for name, _label in field.widget.choices):
+    if not isinstance(field, ConnectionField):
         return
-    offer = _("Ask an administrator to add one.")
+    names = [name for name, _label in field.widget.choices if name]
+    if field.required and len(names) == 1 and not form.initial.get("connection"):
+        form.initial["connection"] = names[0]
+    lack, offer = ("", "") if names else (_("There is no such connection yet."), _("Ask an administrator to add one."))
     if request.user.has_perm("processors.add_connection"):
         page, back = reverse("admin:processors_connection_add"), request.get_full_path()
+        label = _("Add another") if names else _("Add one, and come back")
         links = [
-            (page, urlencode({"kind": kind, "next": back}), _("Add one, and come back"), registry.service(kind).title)
-            for kind in field.kinds
+            (page, urlencode({"kind": kind, "next": back}), label, registry.service(kind).title) for kind in field.kinds
         ]
-        offer = format_html_join(" ", '<a href="{}?{}">{} ({})</a>', links)
-    form["connection"].help_text = format_html(
-        "{} {} {}", field.help_text, _("There is no such connection yet."), offer
-    )
+        offer = format_html_join(" ", '<a data-add-connection href="{}?{}">{} ({})</a>', links)
+    form["connection"].help_text = format_html("{} <span data-lack>{}</span> {}", field.help_text, lack, offer)

@@ -1,5 +1,6 @@
 """Adding, editing and removing a processor of any kind. The way in is the funnel's page."""
 
+from itertools import count
 from typing import Any
 
 from django.contrib import admin
@@ -78,7 +79,8 @@ class ProcessorAdmin(EditorAdmin):
         may_save, new = self.may_save(request, processor), not processor.pk
         funnel, kind, data = processor.funnel, processor.kind_class, posted(request)
         title = processor.name or _("Add a processor")
-        guard, form = EditGuard(request, processor), ProcessorForm(data, instance=processor)
+        guard = EditGuard(request, processor)
+        form = ProcessorForm(data, instance=processor, initial={"name": _free_name(processor)} if new else None)
         for name in _needless_fields(processor):
             del form.fields[name]
         settings = KindSettings(processor, processor.open_config, data)
@@ -143,6 +145,13 @@ class ProcessorAdmin(EditorAdmin):
             notes=notes,
             submit=_("Remove"),
         )
+
+
+def _free_name(processor: Processor) -> str:
+    title = str(processor.kind_class.title)
+    taken = set(processor.funnel.processors.present().values_list("name", flat=True))
+    names = (f"{title} {number}" if number > 1 else title for number in count(1))
+    return next(name for name in names if name not in taken)
 
 
 def _needless_fields(processor: Processor) -> list[str]:

@@ -57,3 +57,43 @@ def test_counts_are_capped_and_failures_are_not_green(sluice, monkeypatch, djang
         nodes = funnel_activity.activity(funnel)["nodes"]
     assert nodes[named("form").pk]["counts"] == [["done", "Done: 2+"]]
     assert nodes[named("clean").pk]["tone"] == "warn"
+
+
+def test_the_test_record_has_what_the_steps_read(web, sluice):
+    types = {"tax": "inn", "day": "date", "sum": "number"}
+    check = {"name": "check", "kind": "validate", "config": {"required": ["city"], "fields": types}}
+    conditions = [
+        {"field": "Sum", "op": "gt", "value": 5000},
+        {"field": "plan", "op": "in", "value": ["gold", "silver"]},
+        {"field": "label", "op": "not_empty"},
+    ]
+    large = {"name": "large", "kind": "decision", "config": {"conditions": conditions}}
+    label = step(LABEL, {"fields": {"label": "{{ company }}"}})
+    funnel = sluice.load(step(FORM, {"key": "{{ order }}"}), check, label, large, step(SAVE, after="large.yes"))
+    record = web.get(at(funnel, "test_record", "form")).context["sections"][0].form.initial["record"]
+    assert "label" not in record
+    sluice.post(record)
+    sluice.drain()
+    assert sluice.balance() == {"received": 1, "delivered": 1}
+
+
+def test_the_poll_counts_the_queue(web, sluice):
+    funnel = sluice.load(FORM, SAVE)
+    sluice.post({"name": "no id"})
+    sluice.drain()
+    assert web.get(page_of(funnel, "activity")).json()["queued"] == 1
+
+
+def test_the_common_kinds_come_first_and_a_free_name_is_offered(web, sluice):
+    funnel = sluice.load(step(FORM, name="Webhook"))
+    groups = web.get(add_url(funnel, "")).context["groups"]
+    assert [options[0]["title"] for _heading, options in groups[::3]] == ["Validate", "Webhook"]
+    form = web.get(add_url(funnel, "webhook")).text
+    assert 'value="Webhook 2"' in form
+    assert "/hooks/&lt;token&gt;" in form
+
+
+def test_the_only_connection_is_chosen_and_another_can_be_added(web, sluice, crm):
+    form = web.get(add_url(sluice.load(FORM, crm=crm), "http_request")).text
+    assert '<option value="crm" selected>' in form
+    assert "Add another" in form

@@ -91,6 +91,7 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 
   function show(now) {
     badge(document.querySelector("#funnel-state .badge"), now.state, now.tone);
+    if ("queued" in now) document.getElementById("queued").textContent = now.queued;
     for (const [id, node] of nodes) {
       const facts = now.nodes[id], panel = panelOf(node), bar = node.querySelector("progress");
       if (!facts) continue;

@@ -4,7 +4,7 @@
 const offers = document.querySelector(".field-offers");
 let typing = null;
 document.addEventListener("focusin", ({ target }) => {
-  if (!offers || !target.matches("[data-offers], .form-row .rows-editor textarea")) return;
+  if (!offers || target.closest("dialog") || !target.matches("[data-offers], .form-row .rows-editor textarea")) return;
   typing = target;
   target.closest(".form-row").append(offers);
   offers.hidden = false;
