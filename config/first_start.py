@@ -1,7 +1,6 @@
 """What `serve` does so that a fresh install is usable at once."""
 
 import os
-import secrets
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.utils.crypto import get_random_string
 from django.utils.translation import gettext as _
 
 from config import proxies
@@ -34,7 +34,7 @@ def make_admin() -> str | None:
     """The first admin's password, if there was no user."""
     if User.objects.exists():
         return None
-    password = secrets.token_urlsafe(12)
+    password = get_random_string(16)
     User.objects.create_superuser("admin", settings.SLUICE_ADMIN_EMAIL, password)
     return password
 

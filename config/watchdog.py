@@ -63,7 +63,7 @@ def _administrators() -> dict[str, list[str]]:
     addresses: dict[str, list[str]] = {}
     for user in outbox.administrators():
         with outbox.language_of(user):
-            addresses.setdefault(translation.get_language(), []).append(user.email)
+            addresses.setdefault(translation.get_language() or settings.LANGUAGE_CODE, []).append(user.email)
     return addresses
 
 

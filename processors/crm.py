@@ -146,7 +146,5 @@ class CrmUpsert(Upsert):
             return Outcome()
         if not receipt.remote_id:
             # Superseded by a record whose reply was lost. Going on now would leave the deal without its contact.
-            failure = Unavailable(_("The CRM's id for this key is not known yet."))
-            failure.called = False
-            raise failure
+            raise Unavailable(_("The CRM's id for this key is not known yet."), called=False)
         return Outcome({**item.data, name: receipt.remote_id})

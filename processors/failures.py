@@ -30,21 +30,27 @@ class Failure(Exception):
     `uncertain`: the receiver may have acted on the call all the same.
     `retry_after`: the seconds that the service asked for.
     `tokens`: what the failed call cost.
+    `called`: False when the engine gave this failure without asking the service.
     """
 
     cls: FailureClass
-    # False when the engine gave this failure without asking the service.
-    called = True
     # The call very likely did not happen, as with a 502. A blind send takes that risk; an upsert need not.
     faint_doubt = False
 
     def __init__(
-        self, message: object, *, uncertain: bool = False, retry_after: float | None = None, tokens: int = 0
+        self,
+        message: object,
+        *,
+        uncertain: bool = False,
+        retry_after: float | None = None,
+        tokens: int = 0,
+        called: bool = True,
     ) -> None:
         self.message = storable(str(message)[:LONGEST_MESSAGE])
         self.uncertain = uncertain
         self.retry_after = retry_after
         self.tokens = tokens
+        self.called = called
         super().__init__(self.message)
 
     def attached(self, data: dict[str, Any], step: str) -> dict[str, Any]:

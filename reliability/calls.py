@@ -116,8 +116,7 @@ class Calls:
 
     def _make_one(self, part: Part, call: Callable[[Part], Results]) -> Results:
         if self._failures_in_row >= BREAKER:
-            skipped = Unavailable(_("Not tried: the service had just failed five times in a row."))
-            skipped.called = False
+            skipped = Unavailable(_("Not tried: the service had just failed five times in a row."), called=False)
             return {parcel.id: skipped for parcel in part}
         started = timezone.now()
         try:

@@ -47,9 +47,7 @@ class BlindDelivery(ledger.Delivery):
             return self.sent(parcel, line, repeat=True)
         if line.state == KeyState.OPEN or self.resends:
             return None
-        failure = Unknown(_("An earlier try was cut off, and may have arrived."))
-        failure.called = False
-        return failure
+        return Unknown(_("An earlier try was cut off, and may have arrived."), called=False)
 
     def _share(self, parcel: Parcel) -> str:
         return digest(parcel.item.key, dumps(self.kind.share(self.payloads[parcel.id])))[:16]
@@ -63,9 +61,7 @@ class BlindDelivery(ledger.Delivery):
     def _late(self, parcel: Parcel) -> Failure:
         self.lease.run.warning = _("Some records came after their report, and were not in it. They are in the queue.")
         message = _("It was not in the report “%(key)s”, which had gone. To send more, release that key and reprocess.")
-        failure = Invalid(message % {"key": self.keys[parcel.id]})
-        failure.called = False
-        return failure
+        return Invalid(message % {"key": self.keys[parcel.id]}, called=False)
 
     def first_of_each_key(self, parcels: Sequence[Parcel]) -> list[Parcel]:
         return list(parcels) if self.kind.gathers else super().first_of_each_key(parcels)

@@ -47,9 +47,9 @@ class UpsertDelivery(ledger.Delivery):
         if line.rank > parcel.item.rank and line.state in (KeyState.BEGUN, KeyState.UNKNOWN):
             # It must not overwrite the newer, nor count as delivered while the receiver may have neither.
             self.behind[parcel.id] = parcel
-            failure = Unavailable(_("Not tried: a newer revision may have arrived, and has to be settled first."))
-            failure.called = False
-            return failure
+            return Unavailable(
+                _("Not tried: a newer revision may have arrived, and has to be settled first."), called=False
+            )
         if line.rank > parcel.item.rank:
             return self.sent(parcel, line, repeat=True, note=_("Superseded by a newer revision."))
         if line.state == KeyState.DONE and line.rank == parcel.item.rank:

@@ -57,7 +57,6 @@ TEXTS = [
     pgettext_lazy("example", "Order {{ id }} is waiting"),
     pgettext_lazy("example", "Order {{ id }} has not been paid for yet."),
     pgettext_lazy("example", "We sell industrial pumps. Is this company likely to need them?"),
-    pgettext_lazy("example", "{{ name | default: 'No name' }}"),
     pgettext_lazy("example", "Site: {{ name | default: phone }}"),
     pgettext_lazy("example", "New lead: {{ name | default: 'no name' }}, {{ phone }}"),
     pgettext_lazy(

@@ -23,7 +23,7 @@ processors:
       connection: bitrix24
       entity: contact
       key: "{{ phone }}"
-      first_name: "{{ name | default: 'No name' }}"
+      first_name: "{{ name | default: '' }}"
       phone: "{{ phone }}"
       email: "{{ email | default: '' }}"
       responsible: "{{ manager }}"

@@ -76,6 +76,9 @@ class Bitrix24Upsert(crm.CrmUpsert):
         commands = []
         for write in writes:
             fields = {**_fields(write.payload, {}), "originatorId": ORIGINATOR, "originId": self.key(write.item)}
+            if self.config["entity"] == "contact" and not {"name", "lastName"} & set(fields):
+                # A new contact needs a name. A default in the settings would also replace a known contact's.
+                fields["name"] = self.key(write.item)
             commands.append(self._command("add", fields=fields))
         return self._write(commands)
 

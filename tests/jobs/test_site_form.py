@@ -76,3 +76,10 @@ def test_three_hours_without_the_crm_lose_and_double_nothing(
     assert ["the queue is empty" in text_of(mail) for mail in mailbox.alerts] == [False, True]
     found = client.get("/admin/find/", {"q": "+7 (900) 123 45 01"}).context["rows"]
     assert [record.body["name"] for record, *_columns in found] == ["Ann", "Ann"]
+
+
+def test_a_lead_with_no_name_does_not_rename_a_known_contact(submit, bitrix):
+    submit(name="Ann", phone="9001234501")
+    submit(phone="9001234501", amount="5")
+    submit(phone="9001234502")
+    assert [contact["name"] for contact in bitrix.rows["contact"].values()] == ["Ann", "+79001234502"]
