@@ -15,8 +15,13 @@ _FIELDS = ("id", "failed_at", "funnel_id", "processor__name", "key", "status", "
 
 
 def export(entries: Entries, stream: IO[bytes], file_format: str) -> int:
-    """What went wrong and where each came from, then the original body's fields. Returns how many there were."""
-    found: list[Any] = list(entries.prefetch_related(None).order_by("id").values_list(*_FIELDS, named=True))
+    """What went wrong and where each came from, then the original body's fields, in order of arrival.
+
+    Returns how many there were.
+    """
+    found: list[Any] = list(
+        entries.prefetch_related(None).order_by("record_id", "id").values_list(*_FIELDS, named=True)
+    )
     records = Record.objects.filter(pk__in=bulk.among([each.record_id for each in found]))
     metas, funnels = dict(records.values_list("pk", "meta")), Funnel.objects.in_bulk()
     fields = list(dict.fromkeys(name for each in found for name in each.body or {}))

@@ -118,13 +118,15 @@ class DryRun:
         return self.reading_tokens + sum(visit.tokens for visit in self.visits)
 
 
-def funnel(chosen: Funnel, limit: int = 5, samples: Sequence[Data] = (), source: Processor | None = None) -> DryRun:
+def funnel(
+    chosen: Funnel, limit: int = 5, samples: Sequence[Data | Arrival] = (), source: Processor | None = None
+) -> DryRun:
     """Take `samples`, or up to `limit` records of each source, all the way."""
     graph, result = Graph(chosen), DryRun()
     inbox: dict[int, list[tuple[Path, Item]]] = {pk: [] for pk in graph.processors}
     roots = [graph.processors[source.pk]] if source else graph.roots[:1] if samples else graph.roots
     for root in roots:
-        typed = [Arrival(data, meta=_period_of([root])) for data in samples]
+        typed = [each if isinstance(each, Arrival) else Arrival(each, meta=_period_of([root])) for each in samples]
         arrivals = typed or _sample(root, min(limit, MOST_RECORDS), result)
         for item, visit in _admit(root, arrivals):
             result.paths.append(path := Path(item.key, [visit]))

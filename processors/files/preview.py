@@ -26,7 +26,7 @@ class Preview:
     # A label and a value for each thing that was worked out.
     detected: list[tuple[Any, Any]] = field(default_factory=list)
     count: int = 0
-    first: list[Data] = field(default_factory=list)
+    first: list[Arrival] = field(default_factory=list)
     bad: int = 0
     first_problems: list[str] = field(default_factory=list)
 
@@ -37,11 +37,11 @@ class Preview:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for data in self.first for name in data))[:COLUMNS]
+        return list(dict.fromkeys(name for row in self.first for name in row.data))[:COLUMNS]
 
     @property
     def table(self) -> list[list[str]]:
-        values = ([data.get(name, "") for name in self.columns] for data in self.first)
+        values = ([row.data.get(name, "") for name in self.columns] for row in self.first)
         return [[value if isinstance(value, str) else dumps(value) for value in row] for row in values]
 
 
@@ -62,7 +62,7 @@ def preview(
                 if problem and found.bad <= ROWS:
                     found.first_problems.append(problem)
                 elif not problem and len(found.first) < ROWS:
-                    found.first.append(arrival.data)
+                    found.first.append(arrival)
     except (Unreadable, OSError) as error:
         return Preview(name, error=getattr(error, "strerror", None) or str(error))
     return found

@@ -34,7 +34,7 @@ class Bitrix24Form(crm.CrmForm):
 class Bitrix24Upsert(crm.CrmUpsert):
     name = "bitrix24"
     title = _("Bitrix24")
-    help = _("Creates or updates a lead, deal or contact in Bitrix24, one for each key.")
+    help = _("Creates or updates a lead, deal or contact in the Bitrix24 CRM, one for each key.")
     form = Bitrix24Form
     # Half of what a batch holds: its commands run one by one, and all must end within the call's deadline.
     part_size = 25

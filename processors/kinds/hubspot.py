@@ -45,7 +45,7 @@ class HubSpotForm(crm.CrmForm):
 class HubSpotUpsert(crm.CrmUpsert):
     name = "hubspot"
     title = _("HubSpot")
-    help = _("Creates or updates a deal or contact in HubSpot, one for each key.")
+    help = _("Creates or updates a deal or contact in the HubSpot CRM, one for each key.")
     form = HubSpotForm
     part_size = 100
     names = {"first_name": "firstname", "last_name": "lastname", "title": "dealname", "responsible": "hubspot_owner_id"}

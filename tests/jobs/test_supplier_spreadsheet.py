@@ -49,6 +49,14 @@ def as_xlsx(rows):
     return SimpleUploadedFile("prices.xlsx", content.getvalue())
 
 
+def test_an_uploads_dry_run_knows_the_file_and_the_row(sluice, admin_client):
+    funnel = sluice.load({**SOURCE, "config": {"key": "{{ meta.file }}:{{ meta.row }}"}}, SAVE)
+    files = reverse("admin:funnels_files", args=[funnel.processors.get(name="file").pk])
+    upload = admin_client.post(files, {"file": as_csv(GOOD[:2])}).url
+    tried = admin_client.post(upload, {"verb": "dry_run"}).context["tried"]
+    assert [path.key for path in tried.paths] == ["prices.csv:4", "prices.csv:5"]
+
+
 @pytest.mark.parametrize("saved", [as_csv, as_xlsx])
 def test_the_rejects_are_exported_and_only_their_corrections_move(sluice, admin, client, saved):
     client.force_login(admin)
@@ -69,7 +77,7 @@ def test_the_rejects_are_exported_and_only_their_corrections_move(sluice, admin,
     assert "New: 5000. Duplicates: 0." in confirmed(upload)
 
     header, *rejects = xlsx_rows(io.BytesIO(client.get("/admin/reliability/queueentry/export.xlsx").content))
-    assert sorted(int(row[header.index("Source row")]) for row in rejects) == [len(TOP) + 1 + index for index in BAD]
+    assert [int(row[header.index("Source row")]) for row in rejects] == [len(TOP) + 1 + index for index in BAD]
 
     assert "New: 40. Duplicates: 4960." in confirmed(client.post(files, {"file": saved(GOOD)}).url)
     day = sluice.json("reconcile", "leads")
