@@ -18,11 +18,11 @@ def kept(count):
     return sum(1 for number in range(count) if number % 10)
 
 
-def write_csv(path, count):
+def write_csv(path, numbers):
     with path.open("w", newline="") as stream:
         writer = csv.DictWriter(stream, list(lead(0)))
         writer.writeheader()
-        writer.writerows(map(lead, range(count)))
+        writer.writerows(map(lead, numbers))
 
 
 def steps(table):

@@ -14,8 +14,6 @@ from tests.processes import wait_for
 
 BULK = 100_000
 EVENTS = 100
-# What one trigger reads: 20 repeats of 10,000.
-A_TRIGGER = 200_000
 
 
 def p95(values):
@@ -33,7 +31,10 @@ def post(line, path, number):
 
 def bulk(site, records=BULK):
     site.load_file("bulk", records)
-    seconds = sum(site.run("bulk") for _start in range(0, records, A_TRIGGER))
+    seconds = 0
+    # One trigger reads 200,000 at most.
+    while site.value("SELECT coalesce(sum(received), 0) FROM funnels_daytotal") < records:
+        seconds += site.run("bulk")
     peak = max(site.megabytes("status", "VmHWM"))
     site.check("bulk", records)
     return {"records a second": records / seconds, "seconds": seconds, "largest process, MB": peak}

@@ -20,6 +20,8 @@ from tests.driver import funnel_document
 from tests.fakes.smtp import free_port
 from tests.processes import MANAGE, Process, descendants, wait_for
 
+A_FILE = 200_000
+
 
 def new_database(postgres):
     name = f"bench_{uuid.uuid4().hex}"
@@ -89,10 +91,12 @@ class Site:
         self.command("import_funnel", path)
 
     def load_file(self, slug, count, steps=None, **options):
-        """A funnel with `count` leads in its file."""
-        leads.write_csv(path := self.home / "files" / f"{slug}.csv", count)
-        os.utime(path, (time.time() - 60,) * 2)
-        source = {"name": "file", "kind": "file", "config": {"path": path.name, "key": "{{ id }}"}}
+        """A funnel with `count` leads in its files, each of which is well under the limit of 200 MB."""
+        for start in range(0, count, A_FILE):
+            path = self.home / "files" / f"{slug}-{start:07}.csv"
+            leads.write_csv(path, range(start, min(start + A_FILE, count)))
+            os.utime(path, (time.time() - 60,) * 2)
+        source = {"name": "file", "kind": "file", "config": {"path": f"{slug}-*.csv", "key": "{{ id }}"}}
         self.load(slug, source, *(steps or leads.steps(slug)), **options)
 
     def load_hook(self, slug):
