@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from django.db import transaction
@@ -103,16 +105,15 @@ def balance(funnel: Funnel, day: date) -> Balance:
     with snapshot():
         total = funnel.totals.filter(day=day).first() or DayTotal()
         rows: Any = with_outcome(records).values_list("pk", "result", bulk.raw("amount"))
-        amounts, lost = {}, []
+        lost = []
         for record_id, outcome, amount in rows.iterator(10_000):
-            amounts[record_id] = amount = Decimal(amount)
             result.counts[outcome] += 1
-            result.amounts[outcome] += amount
+            result.amounts[outcome] += Decimal(amount)
             if outcome == "lost":
                 lost.append(record_id)
         # Once some traces are gone, only the stored report still knows where those records went.
         thinned = stored and records.exclude(outcome="").exists()
-        result.destinations = stored.destinations if stored and thinned else _destinations(funnel, records, amounts)
+        result.destinations = stored.destinations if stored and thinned else _destinations(funnel, records)
         keys = records.filter(pk__in=bulk.among(lost)).order_by("pk").values_list("key", flat=True)
         result.problems = [{"key": key, "problem": _("lost: a packet of this record is missing")} for key in keys]
     result.counts |= {"received": total.received, "duplicates": total.duplicates}
@@ -162,13 +163,16 @@ def store_past_days(funnel: Funnel) -> None:
         store(funnel, day)
 
 
-def _destinations(funnel: Funnel, records: QuerySet[Record], amounts: dict[int, Decimal]) -> list[dict[str, Any]]:
+def _destinations(funnel: Funnel, records: QuerySet[Record]) -> list[dict[str, Any]]:
     counts: Counter[int] = Counter()
     sums: dict[int, Decimal] = defaultdict(Decimal)
-    delivered = Packet.objects.filter(record_id__in=records.values("pk"), delivered=True)
-    for processor_id, record_id in set(delivered.values_list("processor_id", "record_id")):
-        counts[processor_id] += 1
-        sums[processor_id] += amounts[record_id]
+    delivered: Any = records.filter(packets__delivered=True).order_by("pk")
+    rows = delivered.values_list("pk", "packets__processor_id", bulk.raw("amount"))
+    # Record by record, so that a day of any size takes little memory. One that came by two paths counts once.
+    for _record_id, deliveries in groupby(rows.iterator(10_000), itemgetter(0)):
+        for _pk, processor_id, amount in set(deliveries):
+            counts[processor_id] += 1
+            sums[processor_id] += Decimal(amount)
     return [
         {"processor": pk, "name": name, "count": counts[pk], "amount": as_decimal(sums[pk])}
         for pk, name in funnel.processors.filter(pk__in=counts).values_list("pk", "name")
