@@ -71,7 +71,7 @@ def _try_again(processor_id: int) -> None:
         if processor.funnel.paused:
             return
         if progress.filter(retry_at__lte=now).update(retry_at=None):
-            if processor.polls or packets.ready(processor).exists():
+            if processor.polls or packets.any_ready(processor):
                 requests.request(processor, Cause(Trigger.RETRY, reads=processor.polls))
             else:
                 progress.update(fault="", fault_error="", fault_since=None, faults_in_row=0)

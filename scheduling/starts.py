@@ -43,5 +43,5 @@ def with_input(processors: Iterable[Processor], cause: Cause) -> list[Run]:
     return [
         requests.request(processor, cause)
         for processor in processors
-        if not processor.funnel.paused and packets.ready(processor).exists()
+        if not processor.funnel.paused and packets.any_ready(processor)
     ]

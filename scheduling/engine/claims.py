@@ -44,9 +44,8 @@ def claim(funnel: Funnel | None = None) -> tuple[Run | None, bool]:
             with locked(Lock.FUNNEL, funnel_id):
                 # Read under the lock: a request may just have merged into it, or Cancel ended it.
                 if run := sql.first(Run, f"id = %s AND {_QUEUED}", run_id):
-                    [_with_processor(run).processor.progress] = sql.select(
-                        Progress, "processor_id = %s", run.processor_id
-                    )
+                    processor = _with_processor(run).processor
+                    [processor.progress] = sql.select(Progress, "processor_id = %s", processor.pk)
                     return start(run), len(found) > 1
     return None, False
 
