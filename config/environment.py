@@ -70,7 +70,9 @@ def database(url: str) -> dict[str, Any]:
         pragmas += ["temp_store=MEMORY", "page_size=8192"]
         options.update(timeout=30, init_command=";".join(f"PRAGMA {pragma}" for pragma in pragmas))
     elif "postgresql" in config.get("ENGINE", ""):
+        config["ENGINE"] = "storage.postgresql"
         options.setdefault("connect_timeout", 5)
+        options.setdefault("prepare_threshold", 1)
         # A process frozen inside a transaction must not keep its locks for ever.
         # The rest suits short queries on tables whose statistics are always behind.
         options.setdefault("options", "-c idle_in_transaction_session_timeout=30000 -c jit=off -c random_page_cost=1.1")

@@ -84,7 +84,7 @@ class Lease:
             yield
 
     def _look(self) -> None:
-        for cancelled, paused_at in sql.rows(_STATE, self.run.pk, timezone.now()):
+        for cancelled, paused_at in sql.prepared(_STATE, self.run.pk, timezone.now()):
             self.run.cancel_requested, self.run.funnel.paused_at = bool(cancelled), sql.instant(paused_at)
             if self.run.cancel_requested or self.run.funnel.paused_at or shutting_down():
                 self.stop()

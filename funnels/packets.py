@@ -27,7 +27,15 @@ def ready(processor: Processor, caller: int | None = None) -> Packets:
 
 
 def any_ready(processor: Processor) -> bool:
-    return sql.exists(Packet, f"processor_id = %s AND {READY} AND caller IS NULL", processor.pk)
+    return _any_at(processor, f"{READY} AND caller IS NULL")
+
+
+def any_waiting(processor: Processor) -> bool:
+    return _any_at(processor, "state = 'waiting'")
+
+
+def _any_at(processor: Processor, condition: str) -> bool:
+    return bool(sql.rows(f"SELECT 1 FROM funnels_packet WHERE processor_id = %s AND {condition} LIMIT 1", processor.pk))
 
 
 def release(packets: Packets, *, sweeping: bool = False, caller: int | None = None) -> int:

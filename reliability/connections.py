@@ -13,6 +13,7 @@ from funnels.parcels import Wait
 from processors.failures import Failure, FailureClass
 from processors.models import Connection
 from reliability import ladder
+from storage import sql
 from storage.locks import Lock, locked
 
 LONGEST_WAIT_IN_PLACE = timedelta(seconds=10)
@@ -105,9 +106,7 @@ class Gate:
             self._unpaused()
 
     def _unpaused(self) -> Connection:
-        connection = Connection.objects.only("calls_per_second", "paused_until", "slowed_rate").get(
-            pk=self.connection_id or 0
-        )
+        [connection] = sql.select(Connection, "id = %s", self.connection_id)
         if connection.paused_until and connection.paused_until > timezone.now():
             raise Paused(connection.paused_until, Reason.LIMIT)
         return connection

@@ -17,16 +17,13 @@ from funnels.parcels import Parcel, Result, Sent, Wait
 from processors.contract import Effect, Receipt
 from reliability.calls import Calls, Part, Results, as_result
 from reliability.models import Action, IdempotencyKey
-from storage import bulk
+from storage import bulk, sql
 from storage.locks import Lock, locked
 from storage.text import digest, storable
 
 logger = logging.getLogger(__name__)
 KeyState = IdempotencyKey.State
 BUSY_WAIT = timedelta(seconds=5)
-_WRITTEN = [
-    field.name for field in IdempotencyKey._meta.concrete_fields if field.name not in ("id", "processor", "digest")
-]
 
 
 class Delivery:
@@ -79,7 +76,9 @@ class Delivery:
     def lines(self, parcels: Sequence[Parcel]) -> dict[int, IdempotencyKey]:
         """Each parcel's line; unsaved where the ledger has none."""
         keys = {digest(self.keys[parcel.id]): self.keys[parcel.id] for parcel in parcels}
-        found = {line.digest: line for line in self.processor.keys.filter(digest__in=bulk.among(keys))}
+        members = bulk.among(keys)
+        wanted = f"processor_id = %s AND digest IN ({members.sql})"
+        found = {line.digest: line for line in sql.select(IdempotencyKey, wanted, self.processor.pk, *members.params)}
         for key_digest, key in keys.items():
             found.setdefault(key_digest, IdempotencyKey(processor=self.processor, digest=key_digest)).key = key
         return {parcel.id: found[digest(self.keys[parcel.id])] for parcel in parcels}
@@ -122,10 +121,8 @@ class Delivery:
 def save(lines: Iterable[IdempotencyKey]) -> None:
     now, distinct = timezone.now(), {line.digest: line for line in lines}
     for line in distinct.values():
-        line.pk, line.updated_at = None, now
-    IdempotencyKey.objects.bulk_create(
-        distinct.values(), update_conflicts=True, unique_fields=["processor", "digest"], update_fields=_WRITTEN
-    )
+        line.updated_at = now
+    bulk.upsert(list(distinct.values()), unique=["processor_id", "digest"])
 
 
 def _insisting(write: Callable[[], None], lease: Lease) -> None:

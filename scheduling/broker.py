@@ -35,7 +35,7 @@ class Broker(ORM):
             if task := sql.first(OrmQ, '"key" IN (%s, %s) AND "lock" <= %s ORDER BY id', *queues, timezone.now()):
                 take = 'UPDATE django_q_ormq SET "lock" = %s WHERE id = %s AND "lock" = %s RETURNING id, payload'
                 with transaction.atomic():
-                    return sql.rows(take, self.timeout(task), task.pk, task.lock)
+                    return sql.prepared(take, self.timeout(task), task.pk, task.lock)
             self.listener.wait(Conf.POLL)
         except db.Error:
             db.connection.close()
@@ -45,4 +45,4 @@ class Broker(ORM):
     def delete(self, task_id: Any) -> None:
         self.get_connection()
         with transaction.atomic():
-            sql.rows("DELETE FROM django_q_ormq WHERE id = %s", task_id)
+            sql.prepared("DELETE FROM django_q_ormq WHERE id = %s", task_id)

@@ -15,9 +15,7 @@ from storage.locks import Lock, locked
 
 
 def listening(address: str) -> list[Processor]:
-    sources = sql.select(Processor, "listens_to = %s AND removed_at IS NULL", address)
-    for source in sources:
-        [source.funnel] = sql.select(Funnel, "id = %s", source.funnel_id)
+    sources = sql.select(Processor, "listens_to = %s AND removed_at IS NULL", address, related=("funnel",))
     return [source for source in sources if not source.funnel.archived]
 
 

@@ -9,7 +9,7 @@ from itertools import chain, islice, takewhile
 from django.utils import timezone
 
 from funnels import tokens
-from funnels.models import Funnel, Reach, Trigger
+from funnels.models import Funnel, Reach, Run, Trigger
 from processors import zones
 from scheduling import starts
 from scheduling.engine.requests import Cause
@@ -20,6 +20,7 @@ from storage.locks import Lock, locked
 
 # After a long downtime, only this many of the missed slots get a line.
 MOST_LOGGED = 500
+_PENDING = "funnel_id = %s AND status IN ('queued', 'running') AND (lease_until IS NULL OR lease_until > %s)"
 
 
 @dataclass
@@ -60,10 +61,9 @@ def fire(funnel_id: int) -> bool:
     """Fire the funnel's latest due slot, and log those before it. True if one fired."""
     with locked(Lock.FUNNEL, funnel_id):
         now = timezone.now()
-        schedule = sql.first(Schedule, "funnel_id = %s", funnel_id)
+        schedule = sql.first(Schedule, "funnel_id = %s", funnel_id, related=("funnel",))
         if not schedule or not (passed := _passed(schedule, now)):
             return False
-        [schedule.funnel] = sql.select(Funnel, "id = %s", funnel_id)
         funnel, slot = schedule.funnel, passed.pop()
         if funnel.paused:
             skip_until(funnel, now)
@@ -74,7 +74,7 @@ def fire(funnel_id: int) -> bool:
         fired = False
         if now - slot > schedule.lateness:
             _log(schedule, [slot], *missed)
-        elif not funnel.runs.pending().exists():
+        elif not sql.exists(Run, _PENDING, funnel_id, now):
             fired = _start_pass(funnel, slot)
         elif schedule.overlap == Schedule.Overlap.SKIP:
             _log(schedule, [slot], Slot.Outcome.SKIPPED, Slot.Why.BUSY)

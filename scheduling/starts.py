@@ -7,10 +7,9 @@ from django.utils import timezone
 
 from funnels import packets
 from funnels.graph import Graph
-from funnels.models import Funnel, Packet, Permit, Processor, Progress, Reach, Run, State, Trigger
+from funnels.models import Funnel, Permit, Processor, Progress, Reach, Run, State, Trigger
 from scheduling.engine import requests
 from scheduling.engine.requests import Cause
-from storage import sql
 
 
 def roots(funnel: Funnel, cause: Cause) -> list[Run]:
@@ -26,7 +25,7 @@ def release_present(processor: Processor, cause: Cause, caller: int | None = Non
     """Release what waits at `processor`: all of it at an Auto one, one run's worth at a Manual one."""
     if processor.polls and processor.funnel.hourly_limit:
         Progress.objects.filter(pk=processor.pk, pace_at=None).update(pace_at=timezone.now())
-    if not sql.exists(Packet, "processor_id = %s AND state = 'waiting'", processor.pk):
+    if not packets.any_waiting(processor):
         return
     present = packets.at([processor], State.WAITING).filter(caller=None)
     # Only a person undoes a Cancel.

@@ -16,6 +16,9 @@ from storage import sql
 
 Model = type[models.Model]
 ROWS_A_STATEMENT = 64
+ROWS_AN_UPSERT = 500
+# For so few values, the plain statement is quicker than the one made for many.
+FEW = 16
 
 
 def moment(value: datetime | None) -> Any:
@@ -23,7 +26,9 @@ def moment(value: datetime | None) -> Any:
 
 
 def among(values: Collection[int] | Collection[str]) -> RawSQL:
-    """The right side of an `__in` lookup as one parameter, however many values there are."""
+    """The right side of an `__in` lookup for any number of values. Many go as one parameter."""
+    if 0 < len(values) <= FEW:
+        return RawSQL(", ".join(["%s"] * len(values)), list(values))
     if connection.vendor == "sqlite":
         return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(values))])
     column = "text" if isinstance(next(iter(values), 0), str) else "bigint"
@@ -35,32 +40,43 @@ def among(values: Collection[int] | Collection[str]) -> RawSQL:
 def reserve_ids(model: Model, count: int) -> Sequence[int]:
     """Ids for rows that this transaction inserts next, so that other rows can point at them."""
     table = model._meta.db_table
-    with connection.cursor() as cursor:
-        if connection.vendor == "sqlite":
-            cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
-            first = (cursor.fetchone() or [0])[0] + 1
-            return range(first, first + count)
-        cursor.execute(
-            "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)", [table, count]
-        )
-        return [row[0] for row in cursor.fetchall()]
+    if connection.vendor == "sqlite":
+        [(last,)] = sql.rows("SELECT seq FROM sqlite_sequence WHERE name = %s", table) or [(0,)]
+        return range(last + 1, last + 1 + count)
+    next_ids = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)"
+    return [pk for (pk,) in sql.prepared(next_ids, table, count)]
 
 
 def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     if not rows:
         return
     target = f"{model._meta.db_table} ({', '.join(_quoted(columns))})"
+    if len(rows) <= FEW:
+        sql.prepared(f"INSERT INTO {target} VALUES {_places(len(rows), len(columns))}", *chain(*rows))
+        return
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             # Each statement also updates SQLite's table of last ids, so one takes as many rows as divide evenly.
             size = next(size for size in range(ROWS_A_STATEMENT, 0, -1) if len(rows) % size == 0)
-            places = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * size)
             groups = [list(chain(*rows[start : start + size])) for start in range(0, len(rows), size)]
-            cursor.executemany(f"INSERT INTO {target} VALUES {places}", groups)
+            cursor.executemany(f"INSERT INTO {target} VALUES {_places(size, len(columns))}", groups)
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+
+def upsert(instances: Sequence[models.Model], unique: Sequence[str]) -> None:
+    """Each overwrites the row that has the same values in the `unique` columns, or is added. Their ids are not set."""
+    for start in range(0, len(instances), ROWS_AN_UPSERT):
+        rows = [sql.stored_values(each) for each in instances[start : start + ROWS_AN_UPSERT]]
+        names = _quoted(rows[0])
+        statement = (
+            f"INSERT INTO {instances[0]._meta.db_table} ({', '.join(names)}) VALUES {_places(len(rows), len(names))} "
+            f"ON CONFLICT ({', '.join(unique)}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in names)}"
+        )
+        execute = sql.prepared if len(rows) <= FEW else sql.rows
+        execute(statement, *chain.from_iterable(row.values() for row in rows))
 
 
 def update(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -93,6 +109,10 @@ def assign(model: Model, ids: Collection[int], **values: Any) -> None:
 def raw(field: str) -> models.Expression:
     """A JSON or amount column as its stored text, for `values_list`."""
     return models.ExpressionWrapper(models.F(field), output_field=models.TextField())
+
+
+def _places(rows: int, columns: int) -> str:
+    return ", ".join([f"({', '.join(['%s'] * columns)})"] * rows)
 
 
 def _quoted(columns: Iterable[str]) -> list[str]:

@@ -6,6 +6,8 @@ from enum import IntEnum
 
 from django.db import connection, transaction
 
+from storage import sql
+
 
 class Lock(IntEnum):
     """Whoever needs several takes them in this order, which rules out deadlocks."""
@@ -22,9 +24,8 @@ def locked(lock: Lock, *ids: int) -> Iterator[None]:
     """A transaction that holds `lock` for each of `ids`. On SQLite, every transaction excludes all others."""
     with transaction.atomic(savepoint=False):
         if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                for number in sorted(set(ids)) or [0]:
-                    cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [int(lock), number])
+            for number in sorted(set(ids)) or [0]:
+                sql.prepared("SELECT pg_advisory_xact_lock(%s::integer, %s::integer)", int(lock), number)
         yield
 
 

@@ -2,6 +2,9 @@
 
 Building a query takes the ORM ten times as long as the database takes to answer it, and one event
 makes about a hundred. Use the ORM everywhere else.
+
+All but `rows` keep their plan on PostgreSQL, which halves their time. That is wrong for a table that is
+loaded in bulk: a plan made while it was small would read all of it.
 """
 
 import re
@@ -18,46 +21,60 @@ _GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH)\b|\bRETURNING\b")
 
 def rows(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     with connections["default"].cursor() as cursor:
-        cursor.execute(statement, [_adapted(value) for value in values])
-        # Asking psycopg's cursor for its description would cost more than the query.
-        return cursor.fetchall() if _GIVES_ROWS.search(statement) else []
+        return _execute(cursor, statement, values)
 
 
-def select(model: type[M], condition: str, *values: Any) -> list[M]:
-    """The instances that meet `condition`, which may end in ORDER BY or LIMIT."""
-    start, names, converters = _reader(model, connection.vendor)
+def prepared(statement: str, *values: Any) -> list[tuple[Any, ...]]:
+    database: Any = connections["default"]
+    if database.vendor != "postgresql":
+        return rows(statement, *values)
+    return _execute(database.preparing_cursor(), statement, values)
+
+
+def select(model: type[M], condition: str, *values: Any, related: tuple[str, ...] = ()) -> list[M]:
+    """The instances that meet `condition`, which may end in ORDER BY or LIMIT.
+
+    `related` names one-to-one or foreign keys that are never empty, as for `select_related`.
+    """
+    start, parts = _reader(model, related, connection.vendor)
     found = []
-    for row in map(list, rows(f"{start} WHERE {condition}", *values)):
-        for index, convert, column in converters:
-            row[index] = convert(row[index], column, connection)
-        found.append(model.from_db("default", names, row))
+    for row in prepared(f"{start} WHERE {condition}", *values):
+        instances = {path: part.instance(row) for path, part in parts.items()}
+        for path in related:
+            owner, _, name = path.rpartition("__")
+            setattr(instances[owner], name, instances[path])
+        found.append(instances[""])
     return found
 
 
-def first(model: type[M], condition: str, *values: Any) -> M | None:
-    return next(iter(select(model, f"{condition} LIMIT 1", *values)), None)
+def first(model: type[M], condition: str, *values: Any, related: tuple[str, ...] = ()) -> M | None:
+    return next(iter(select(model, f"{condition} LIMIT 1", *values, related=related)), None)
 
 
 def exists(model: type[models.Model], condition: str, *values: Any) -> bool:
-    return bool(rows(f"SELECT 1 FROM {model._meta.db_table} WHERE {condition} LIMIT 1", *values))
+    return bool(prepared(f"SELECT 1 FROM {model._meta.db_table} WHERE {condition} LIMIT 1", *values))
 
 
 def save(instance: models.Model, names: Sequence[str] = ()) -> None:
     """Like `instance.save(update_fields=names)`, or with no names like `save()`; but it sends no signals."""
-    options, database = instance._meta, connections["default"]
-    fields: Any = [options.get_field(name) for name in names] or [
-        f for f in options.concrete_fields if not f.primary_key
-    ]
-    values = [field.get_db_prep_save(getattr(instance, field.attname), database) for field in fields]
-    columns = [f'"{field.column}"' for field in fields]
+    options, values = instance._meta, stored_values(instance, names)
+    columns = [f'"{column}"' for column in values]
     if instance.pk is None:
-        places = ", ".join(["%s"] * len(fields))
+        places = ", ".join(["%s"] * len(columns))
         statement = f"INSERT INTO {options.db_table} ({', '.join(columns)}) VALUES ({places}) RETURNING id"
-        [(instance.pk,)] = rows(statement, *values)
+        [(instance.pk,)] = prepared(statement, *values.values())
         instance._state.adding, instance._state.db = False, "default"
     else:
         assignments = ", ".join(f"{column} = %s" for column in columns)
-        rows(f"UPDATE {options.db_table} SET {assignments} WHERE {options.pk.column} = %s", *values, instance.pk)
+        statement = f"UPDATE {options.db_table} SET {assignments} WHERE {options.pk.column} = %s"
+        prepared(statement, *values.values(), instance.pk)
+
+
+def stored_values(instance: models.Model, names: Sequence[str] = ()) -> dict[str, Any]:
+    """By column, as the driver takes them: those of the named fields, or of all but the primary key."""
+    options, database = instance._meta, connections["default"]
+    fields: Any = map(options.get_field, names) if names else (f for f in options.concrete_fields if not f.primary_key)
+    return {field.column: field.get_db_prep_save(getattr(instance, field.attname), database) for field in fields}
 
 
 def prefer_index_order() -> None:
@@ -75,20 +92,47 @@ def instant(text: str | None) -> Any:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _execute(cursor: Any, statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+    cursor.execute(statement, [_adapted(value) for value in values])
+    # Asking psycopg's cursor for its description would cost more than the query.
+    return cursor.fetchall() if _GIVES_ROWS.search(statement) else []
+
+
 def _adapted(value: Any) -> Any:
     if isinstance(value, datetime):
         return connection.ops.adapt_datetimefield_value(value)
     return value.isoformat() if isinstance(value, date) else value
 
 
+class _Part:
+    """The columns of a row that belong to one model."""
+
+    def __init__(self, model: type[models.Model], offset: int) -> None:
+        fields = model._meta.concrete_fields
+        self.model, self.span = model, slice(offset, offset + len(fields))
+        self.names = [field.attname for field in fields]
+        self.columns = [f'{model._meta.db_table}."{field.column}"' for field in fields]
+        expressions: list[Any] = [field.get_col(model._meta.db_table) for field in fields]
+        self.converters = [
+            (index, convert, column)
+            for index, column in enumerate(expressions)
+            for convert in connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+        ]
+
+    def instance(self, row: tuple[Any, ...]) -> Any:
+        values = list(row[self.span])
+        for index, convert, column in self.converters:
+            values[index] = convert(values[index], column, connection)
+        return self.model.from_db("default", self.names, values)
+
+
 @cache
-def _reader(model: type[models.Model], _vendor: str) -> tuple[str, list[str], list[Any]]:
-    fields, table = model._meta.concrete_fields, model._meta.db_table
-    columns: list[Any] = [field.get_col(table) for field in fields]
-    converters = [
-        (index, convert, column)
-        for index, column in enumerate(columns)
-        for convert in connection.ops.get_db_converters(column) + column.get_db_converters(connection)
-    ]
-    listed = ", ".join(f'"{field.column}"' for field in fields)
-    return f"SELECT {listed} FROM {table}", [field.attname for field in fields], converters
+def _reader(model: type[models.Model], related: tuple[str, ...], _vendor: str) -> tuple[str, dict[str, _Part]]:
+    parts, tables = {"": _Part(model, 0)}, model._meta.db_table
+    for path in related:
+        owner, _, name = path.rpartition("__")
+        link: Any = parts[owner].model._meta.get_field(name)
+        [(near, far)], table = link.get_joining_fields(), link.related_model._meta.db_table
+        tables += f" JOIN {table} ON {table}.{far.column} = {near.model._meta.db_table}.{near.column}"
+        parts[path] = _Part(link.related_model, sum(len(part.names) for part in parts.values()))
+    return f"SELECT {', '.join(column for part in parts.values() for column in part.columns)} FROM {tables}", parts

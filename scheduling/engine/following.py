@@ -26,7 +26,7 @@ def follow(job: Job, *, drained: bool) -> Run | None:
     if repeat:
         requests.request(processor, repeat, wakes=False)
     if cascades and (merges or not repeat):
-        requests.cascade(run, Graph(job.funnel))
+        requests.cascade(run)
     if _was_idle(job):
         Run.objects.filter(pk=run.pk).delete()
     return None

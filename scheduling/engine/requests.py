@@ -11,9 +11,10 @@ from django_q.conf import Conf
 from django_q.tasks import async_task
 
 from funnels import packets
-from funnels.graph import Graph
 from funnels.models import Processor, Reach, Run, Trigger
 from storage import sql
+
+_CHILDREN = 'id IN (SELECT child_id FROM funnels_link WHERE parent_id = %s) ORDER BY "order", id'
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,17 @@ def request(processor: Processor, cause: Cause, *, wakes: bool = True) -> Run:
     return run
 
 
-def cascade(run: Run, graph: Graph) -> None:
+def cascade(run: Run) -> None:
     """Start the children that have released packets, passing through Auto ones that have none."""
     cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
     seen: set[int] = set()
 
     def visit(parent: Processor) -> None:
-        for child in graph.children(parent):
+        for child in sql.select(Processor, _CHILDREN, parent.pk):
             if child.pk in seen:
                 continue
             seen.add(child.pk)
+            child.funnel = run.funnel
             if packets.any_ready(child):
                 # The worker that settled the parent goes straight on, and wakes another if need be.
                 # An inline child is the first that it takes.
@@ -78,7 +80,7 @@ def cascade(run: Run, graph: Graph) -> None:
 
 def waiting_wake_ups() -> int:
     count = 'SELECT count(*) FROM django_q_ormq WHERE "key" = %s AND "lock" <= %s'
-    return int(sql.rows(count, Conf.CLUSTER_NAME, timezone.now())[0][0])
+    return int(sql.prepared(count, Conf.CLUSTER_NAME, timezone.now())[0][0])
 
 
 def wake() -> None:

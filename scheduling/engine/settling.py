@@ -86,7 +86,7 @@ class _Settlement:
         self.tokens, self.passed = 0, False
         # Read under the lock, since the graph may have been edited while the batch was worked.
         self.links: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-        for branch, child_id, mode in sql.rows(_LINKS, job.processor.pk):
+        for branch, child_id, mode in sql.prepared(_LINKS, job.processor.pk):
             self.links[branch].append((child_id, mode == Mode.AUTO))
         self.delivers, self.tariff = job.kind.delivers, job.processor.tokens_per_record
         # Most packets of a batch end alike, and are written with one statement for each such end.
