@@ -14,7 +14,7 @@ from funnels.models import Processor
 from processors.contract import Arrival
 from scheduling import events
 
-JOIN_SECONDS = 0.003
+JOIN_SECONDS = 0.0015
 SHARED_SECONDS = 0.05
 Post = tuple[Sequence[Arrival], Future[int | None]]
 

@@ -116,4 +116,4 @@ def _places(rows: int, columns: int) -> str:
 
 
 def _quoted(columns: Iterable[str]) -> list[str]:
-    return [connection.ops.quote_name(column) for column in columns]
+    return [f'"{column}"' for column in columns]
