@@ -1,6 +1,5 @@
 """The entry point shared by `sluice` and `manage.py`."""
 
-import gc
 import os
 import sys
 import textwrap
@@ -48,8 +47,6 @@ def main() -> None:
     if sys.argv[1:] in ([], ["--help"], ["-h"], ["help"]):
         print(overview())
         return
-    # A batch makes thousands of short-lived objects, and by default every 700 start a collection.
-    gc.set_threshold(50_000)
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
     try:
         from django.conf import settings

@@ -8,7 +8,7 @@ from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer
 
-from scheduling.cluster import STOP_SECONDS
+from scheduling.vitals import STOP_SECONDS
 
 
 def drain_on(stop: threading.Event, server: Any) -> threading.Thread:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from processors.contract import Item
 from processors.failures import Invalid
 from processors.fields import MappingField
+from processors.files.writing import LONGEST_CELL
 from processors.paths import Data
 from processors.templates import as_text
 from storage.text import storable
@@ -21,8 +22,6 @@ def columns_field() -> MappingField:
 
 def row_of(item: Item, columns: Data, file_format: str) -> Data:
     """Refuses here what the file could not hold, so that one record does not fail all the others."""
-    from processors.files.writing import LONGEST_CELL
-
     row: Data = item.fill(columns) if columns else item.data
     for name, value in row.items():
         if file_format == "xlsx" and max(len(name), len(as_text(value))) > LONGEST_CELL:

@@ -9,7 +9,7 @@ from django.db.models import Count, Q, QuerySet
 
 from funnels.models import DayTotal, Funnel, Packet, Permit, Processor, Record, State
 from reliability.large_days import AT_ONCE
-from reliability.reconciliation import with_outcome
+from reliability.outcomes import with_outcome
 
 DAYS = 14
 KEEP_SECONDS = 60

@@ -4,19 +4,17 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet, TextField
-from django.db.models.expressions import RawSQL
+from django.db.models import Count, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from funnels.models import DayTotal, Funnel, Packet, Record
 from reliability.models import DailyReport, IdempotencyKey
+from reliability.outcomes import with_outcome
 from storage import bulk
 from storage.locks import snapshot
 
@@ -32,31 +30,6 @@ LINES = {
     "lost": gettext_lazy("Lost"),
 }
 OUTCOMES = [name for name in LINES if name not in ("received", "duplicates")]
-
-# A record counts once, as the first outcome that applies. One that retention has emptied keeps its last.
-_OUTCOME = f"""
-    CASE WHEN {Record._meta.db_table}.outcome <> '' THEN {Record._meta.db_table}.outcome ELSE (
-        SELECT CASE
-            WHEN count(*) = count(p.parent_id) THEN 'lost'
-            WHEN max(CASE WHEN p.children > 0 AND p.children > (
-                SELECT count(*) FROM {Packet._meta.db_table} c
-                WHERE c.record_id = p.record_id AND c.parent_id = p.id
-            ) THEN 1 ELSE 0 END) = 1 THEN 'lost'
-            ELSE CASE min(CASE
-                WHEN p.state = 'queued' THEN 1
-                WHEN p.state IN ('waiting', 'parked', 'running') THEN 2
-                WHEN p.state = 'dismissed' THEN 3
-                WHEN p.state = 'diverted' THEN 4
-                WHEN p.delivered THEN 5
-                ELSE 6
-            END)
-                WHEN 1 THEN 'queued' WHEN 2 THEN 'in_flight' WHEN 3 THEN 'dismissed'
-                WHEN 4 THEN 'diverted' WHEN 5 THEN 'delivered' ELSE 'filtered'
-            END
-        END
-        FROM {Packet._meta.db_table} p WHERE p.record_id = {Record._meta.db_table}.id
-    ) END
-"""
 
 
 @dataclass
@@ -89,11 +62,6 @@ class Balance:
 def as_decimal(amount: Decimal) -> str:
     """With no exponent and no trailing zeros."""
     return format(amount.normalize(), "f")
-
-
-def with_outcome(records: QuerySet[Record]) -> QuerySet[Record]:
-    """`records`, each with its line of the balance as `result`. Do not use it as a subquery."""
-    return records.annotate(result=RawSQL(_OUTCOME, [], TextField()))
 
 
 def balance(funnel: Funnel, day: date) -> Balance:
@@ -166,13 +134,11 @@ def store_past_days(funnel: Funnel) -> None:
 def _destinations(funnel: Funnel, records: QuerySet[Record]) -> list[dict[str, Any]]:
     counts: Counter[int] = Counter()
     sums: dict[int, Decimal] = defaultdict(Decimal)
-    delivered: Any = records.filter(packets__delivered=True).order_by("pk")
-    rows = delivered.values_list("pk", "packets__processor_id", bulk.raw("amount"))
-    # Record by record, so that a day of any size takes little memory. One that came by two paths counts once.
-    for _record_id, deliveries in groupby(rows.iterator(10_000), itemgetter(0)):
-        for _pk, processor_id, amount in set(deliveries):
-            counts[processor_id] += 1
-            sums[processor_id] += Decimal(amount)
+    delivered = records.filter(packets__delivered=True).values_list("packets__processor_id", "amount")
+    # A record that came by two paths counts once.
+    for processor_id, amount, count in delivered.annotate(Count("pk", distinct=True)).iterator(10_000):
+        counts[processor_id] += count
+        sums[processor_id] += amount * count
     return [
         {"processor": pk, "name": name, "count": counts[pk], "amount": as_decimal(sums[pk])}
         for pk, name in funnel.processors.filter(pk__in=counts).values_list("pk", "name")

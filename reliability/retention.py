@@ -19,6 +19,7 @@ from funnels.models import DayTotal, Funnel, Packet, Processor, Record, Run
 from processors.models import Memo, Notice, Upload
 from reliability import reconciliation
 from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
+from reliability.outcomes import with_outcome
 from storage import bulk
 from storage.locks import Lock, locked
 
@@ -73,7 +74,7 @@ def emptying(what: str, rows: QuerySet[Any], **blanks: Any) -> Batches:
 def erase(records: QuerySet[Record]) -> int:
     """Empty those of `records` that are finished, keeping their hashes and outcomes. Hold their funnels' locks."""
     by_outcome = defaultdict(list)
-    rows: Any = reconciliation.with_outcome(records.filter(outcome=""))
+    rows: Any = with_outcome(records.filter(outcome=""))
     for pk, outcome in rows.values_list("pk", "result"):
         if outcome not in ("in_flight", "queued"):
             by_outcome[outcome].append(pk)

@@ -1,3 +1,4 @@
+import gc
 from typing import Any
 
 from django.apps import AppConfig
@@ -28,5 +29,7 @@ class SchedulingConfig(AppConfig):
     verbose_name = _("Scheduling")
 
     def ready(self) -> None:
+        # A batch makes thousands of short-lived objects, and by default every 700 start a collection.
+        gc.set_threshold(50_000)
         post_migrate.connect(_schedule_tick, sender=self)
         checks.register(_refuse_pool)

@@ -14,8 +14,9 @@ from django.conf import settings
 from django_q.tasks import async_task
 
 from scheduling.canary import Canary
-from scheduling.cluster import STOP_SECONDS, Cluster
+from scheduling.cluster import Cluster
 from scheduling.pulse import pulse
+from scheduling.vitals import STOP_SECONDS
 
 logger = logging.getLogger(__name__)
 # A replaced cluster's calls in flight hold nothing up, so they can take their time.

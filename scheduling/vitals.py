@@ -1,4 +1,4 @@
-"""How a cluster's processes show that they are alive, and which are busy.
+"""How a cluster's processes show that they are alive, and which are busy; and how they are told to stop.
 
 They use empty files in a folder, which work while the database is down, locked or out of room.
 """
@@ -11,6 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 BEAT_SECONDS = 0.5
+STOP_FILE = "stop"
+# How long the calls in flight get when Sluice stops.
+STOP_SECONDS = 25.0
 
 
 class Vitals:
@@ -31,6 +34,10 @@ class Vitals:
 
     def end_task(self, **_: object) -> None:
         (self.folder / f"busy-{os.getpid()}").unlink(missing_ok=True)
+
+    def ask_to_stop(self) -> None:
+        with suppress(OSError):
+            (self.folder / STOP_FILE).touch()
 
     def started(self) -> bool:
         return bool(self._members("beat"))

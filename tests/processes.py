@@ -120,9 +120,9 @@ def children(pid):
     return []
 
 
-def sentinel_of(cluster):
-    """A cluster's first child waits for the supervisor's death, and its second is django-q2's sentinel."""
-    return next(iter(children(cluster)[1:]), None)
+def crew_of(cluster):
+    """Its workers, monitor and pusher. Its first child only waits for the supervisor's death."""
+    return children(cluster)[1:]
 
 
 def descendants(pid):

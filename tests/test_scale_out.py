@@ -17,7 +17,7 @@ from scheduling.models import Schedule, Slot
 from tests.chaos.postgres import Postgres, programs
 from tests.driver import FORM, PING, SAVE, UPLOAD, funnel_document, step, write_csv
 from tests.fakes.smtp import free_port
-from tests.processes import MANAGE, children, environment, post, sentinel_of, started, wait_for
+from tests.processes import MANAGE, children, crew_of, environment, post, started, wait_for
 
 pytestmark = pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite serves one host")
 
@@ -29,7 +29,7 @@ def two_hosts(folder, keys=({}, {})):
             stack.enter_context(started("work", SLUICE_HOME=str(folder / f"host-{n}"), SLUICE_MAX_RUNS="2", **own))
             for n, own in enumerate(keys)
         ]
-        wait_for(lambda: all(len(children(sentinel_of(host.cluster))) == 5 for host in hosts))
+        wait_for(lambda: all(len(crew_of(host.cluster)) == 5 for host in hosts))
         yield hosts
 
 

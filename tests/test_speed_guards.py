@@ -14,20 +14,21 @@ from processors import templates
 from reliability import reconciliation
 from scheduling.engine import worker
 from scheduling.pulse import pulse
-from storage import bell
+from storage import bell, sql
 from tests.benchmarks import leads
 from tests.driver import DEAL, FORM, UPLOAD, step
 
-LARGE = "funnels_packet|funnels_record|funnels_run|processors_row|reliability_idempotencykey|p|r|c"
+BULK = "funnels_packet|funnels_record|processors_row"
+LARGE = f"{BULK}|funnels_run|reliability_idempotencykey|p|r|c"
 
 
 @contextmanager
 def recording():
     statements = []
 
-    def record(execute, sql, params, many, context):
-        statements.append((sql, params[0] if many else params))
-        return execute(sql, params, many, context)
+    def record(execute, text, params, many, context):
+        statements.append((text, params[0] if many else params))
+        return execute(text, params, many, context)
 
     with connection.execute_wrapper(record):
         yield statements
@@ -43,10 +44,10 @@ def scans(statements):
             explain, scan = "EXPLAIN", rf"Seq Scan on ({LARGE})\b"
         else:
             explain, scan = "EXPLAIN QUERY PLAN", rf"SCAN ({LARGE})\b"
-        for sql, params in dict(statements).items():
-            if re.match(r"\s*(SELECT|UPDATE|DELETE)", sql):
-                cursor.execute(f"{explain} {sql}", params)
-                found += [sql for row in cursor.fetchall() if re.search(scan, row[-1])]
+        for text, params in dict(statements).items():
+            if re.match(r"\s*(SELECT|UPDATE|DELETE)", text):
+                cursor.execute(f"{explain} {text}", params)
+                found += [text for row in cursor.fetchall() if re.search(scan, row[-1])]
     return found
 
 
@@ -59,7 +60,18 @@ def test_an_event_makes_few_queries(sluice):
             worker.drain()
     assert len(sluice.table()) == 2
     assert len(posting) <= 15
-    assert len(working) <= 115
+    assert len(working) <= 90
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite's plans do not depend on a table's size")
+def test_short_statements_keep_their_plans_but_none_that_reads_a_bulk_table(sluice):
+    sluice.load(FORM, *leads.steps("leads"))
+    for number in (1, 2, 3):
+        sluice.post(leads.lead(number))
+        worker.drain()
+    kept = [text for (text,) in sql.rows("SELECT statement FROM pg_prepared_statements")]
+    assert any("FROM funnels_run" in text for text in kept)
+    assert not [text for text in kept if re.search(rf"(FROM|JOIN|UPDATE) ({BULK})\b", text)]
 
 
 def test_a_batch_of_900_makes_no_more_queries_than_one_of_20(sluice):

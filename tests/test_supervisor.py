@@ -9,13 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import transaction
 from django.utils import timezone
+from django_q.conf import Conf
 from django_q.models import OrmQ
 from django_q.tasks import async_task
+from django_q.worker import rss_check
 
 from reliability.models import Mark
+from scheduling.cluster_main import RESTED_SECONDS, Renewal
 from scheduling.engine import requests
 from tests.driver import FORM, PING, SAVE, UPLOAD, step
-from tests.processes import children, post, sentinel_of, serving, session_members, started, wait_for
+from tests.processes import crew_of, post, serving, session_members, started, wait_for
 
 QUICK = {"SLUICE_LEASE_SECONDS": "6", "SLUICE_MAX_RUNS": "1"}
 ONE_BY_ONE = step(PING, parallel_calls=1)
@@ -31,8 +34,8 @@ def held(crm):
 
 
 def crew(work):
-    """The two workers, the monitor and the pusher, once all are there."""
-    return wait_for(lambda: len(found := children(sentinel_of(work.cluster))) == 4 and found)
+    """The two workers, the monitor and the pusher, once all are there. Oldest first."""
+    return wait_for(lambda: len(found := crew_of(work.cluster)) == 4 and found)
 
 
 def workers_seen(times):
@@ -40,17 +43,34 @@ def workers_seen(times):
     wait_for(lambda: seen.update(Mark.objects.filter(name="workers").values_list("at")) or len(seen) > times)
 
 
-@pytest.mark.parametrize("victims", [slice(0, 2), slice(2, 3)], ids=["idle workers", "monitor"])
-def test_work_goes_on_after_a_kill_that_leaves_every_process_looking_well(sluice, victims):
+@pytest.mark.parametrize("victims", ["idle workers", "monitor"])
+def test_work_goes_on_after_a_kill_that_leaves_every_process_looking_well(sluice, victims, tmp_path):
     sluice.load(FORM, SAVE)
+    # These keep the first tick waiting, since its worker is then replaced.
+    for name in ("one", "two"):
+        async_task("tests.tasks.occupy", tmp_path / name)
     with started("work", **QUICK) as work:
-        pids, first = crew(work), work.cluster
-        wait_for(lambda: Mark.objects.filter(name="tick").exists() and not OrmQ.objects.exists())
-        for pid in pids[victims]:
+        wait_for(lambda: (tmp_path / "one").exists() and (tmp_path / "two").exists())
+        (*workers, monitor, pusher), first = crew(work), work.cluster
+        for name in ("one", "two"):
+            (tmp_path / name).unlink()
+        wait_for(lambda: len(set(crew(work)) & set(workers)) == 1 and not OrmQ.objects.exists())
+        for pid in [monitor] if victims == "monitor" else set(crew(work)) - {monitor, pusher}:
             os.kill(pid, signal.SIGKILL)
         sluice.post({"id": 1})
         wait_for(lambda: "Starting new ones" in work.output and not session_members(first))
         assert wait_for(sluice.table) == [{"id": 1}]
+
+
+@pytest.mark.parametrize(("rest", "replaced"), [(RESTED_SECONDS - 1, False), (RESTED_SECONDS + 1, True)])
+def test_the_tick_ends_only_a_worker_that_has_long_had_no_run(monkeypatch, rest, replaced):
+    monkeypatch.setattr(Conf, "MAX_RSS", None)
+    (renewal := Renewal()).after_task({"func": "scheduling.tasks.work"})
+    renewal.worked_at -= rest
+    renewal.after_task({"func": "scheduling.tasks.canary"})
+    assert not rss_check()
+    renewal.after_task({"func": "scheduling.tasks.tick"})
+    assert rss_check() == replaced
 
 
 def test_a_killed_sentinel_costs_no_call_in_flight_and_leaves_no_orphans(sluice, crm, held):
@@ -59,7 +79,7 @@ def test_a_killed_sentinel_costs_no_call_in_flight_and_leaves_no_orphans(sluice,
     with started("work", **QUICK) as work:
         wait_for(lambda: crm.events)
         first = work.cluster
-        os.kill(sentinel_of(first), signal.SIGKILL)
+        os.kill(first, signal.SIGKILL)
         wait_for(lambda: "Starting new ones" in work.output)
         held.set()
         wait_for(lambda: sluice.balance().get("delivered") == 2 and not session_members(first))

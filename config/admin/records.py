@@ -18,14 +18,14 @@ from config.admin.operations import FunnelFilter, OperationsAdmin, key_hashes, s
 from config.admin.values import as_json, as_text
 from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
-from reliability import reconciliation
+from reliability.outcomes import with_outcome
 from reliability.reconciliation import LINES, OUTCOMES
 
 TONES: dict[str, Tone] = {"delivered": "good", "in_flight": "busy", "queued": "warn", "diverted": "warn", "lost": "bad"}
 
 
 def add_outcomes(records: list[Any]) -> None:
-    found: Any = reconciliation.with_outcome(Record.objects.filter(pk__in=[each.pk for each in records]))
+    found: Any = with_outcome(Record.objects.filter(pk__in=[each.pk for each in records]))
     results = dict(found.values_list("pk", "result"))
     for record in records:
         record.result = results[record.pk]
@@ -71,7 +71,7 @@ class OutcomeFilter(admin.SimpleListFilter):
         yield from ({**line, "query_string": line["query_string"] + day} for line in lines)
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Record]) -> Any:
-        found: Any = reconciliation.with_outcome(queryset)
+        found: Any = with_outcome(queryset)
         return found.filter(result=self.value()) if self.value() else queryset
 
 

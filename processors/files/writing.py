@@ -8,7 +8,6 @@ from decimal import Decimal
 from itertools import chain
 from typing import IO, Any
 
-import xlsxwriter
 from django.utils.translation import gettext as _
 
 from processors.failures import Invalid
@@ -63,6 +62,8 @@ def _inert(text: str) -> str:
 
 
 def _write_xlsx(stream: IO[bytes], lines: Lines) -> None:
+    import xlsxwriter
+
     with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         # The text format keeps a cell as text when someone edits it, too.

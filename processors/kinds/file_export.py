@@ -12,7 +12,7 @@ from processors import rows
 from processors.contract import Context, Item, Outcome, Receipt, Send
 from processors.failures import Broken, Failure, Invalid
 from processors.fields import TemplateField
-from processors.files import folder, publishing
+from processors.files import folder, publishing, writing
 from processors.files.base import shown
 from processors.forms import SettingsForm
 from processors.paths import Data
@@ -76,8 +76,6 @@ def _format(name: str) -> str:
 
 
 def _export(name: str, table: list[Data], key: str) -> Receipt | Failure:
-    from processors.files import writing
-
     try:
         return Receipt(publishing.publish(name, key, lambda stream: writing.write(stream, table, _format(name))))
     except Invalid as failure:

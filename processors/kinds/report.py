@@ -13,6 +13,7 @@ from processors import mail, numbers, paths, periods, rows
 from processors.contract import Item, Receipt
 from processors.failures import Invalid
 from processors.fields import ListField, TemplateField
+from processors.files import writing
 from processors.paths import Data
 from processors.templates import as_text, in_header
 from storage.text import dumps
@@ -108,8 +109,6 @@ class Report(mail.MailSend):
         return gettext("Total %(name)s: %(total)s") % {"name": name, "total": format(total, "f")}
 
     def _files(self, table: list[Data], names: list[str], file_name: str) -> list[mail.Attachment]:
-        from processors.files import writing
-
         if (file_format := self.config["attachment"]) == "none":
             return []
         writing.write(stream := io.BytesIO(), table, file_format, names)

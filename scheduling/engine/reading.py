@@ -11,8 +11,9 @@ from funnels.models import Permit, Progress, Reach, Reason, Record, State
 from funnels.parcels import Wait
 from processors.contract import Page, PollingSource
 from processors.failures import PASSING, Broken, Failure, FailureClass
-from reliability import connections, ladder, reconciliation
+from reliability import connections, ladder
 from reliability.calls import as_result
+from reliability.outcomes import with_outcome
 from scheduling.engine import handling, holds, settling
 from scheduling.engine.batches import LOCAL_BATCH
 from scheduling.engine.job import Job
@@ -83,7 +84,7 @@ def _store(job: Job, kind: PollingSource, page: Page) -> bool:
         job.seen += len(page.arrivals)
         run.duplicates += admitted.duplicates
         if kind.repeat_means_sent and admitted.duplicates:
-            originals = reconciliation.with_outcome(Record.objects.filter(pk__in=admitted.record_ids))
+            originals = with_outcome(Record.objects.filter(pk__in=admitted.record_ids))
             run.already_sent += [vars(record)["result"] for record in originals].count("delivered")
         run.tokens += page.tokens
         run.error, run.warning = _add_line(run.error, page.problem), _add_line(run.warning, page.warning)

@@ -20,7 +20,7 @@ def _numbered(statement: str, values: int) -> str:
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
-    _preparing: _PreparingCursor | None = None
+    _preparing: Any = None
 
     def preparing_cursor(self) -> CursorWrapper:
         """Django's own cursors put the values into the statement's text, and so never prepare it. Do not close it."""

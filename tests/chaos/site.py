@@ -9,7 +9,7 @@ from contextlib import suppress
 from http.client import HTTPException
 
 from tests.fakes.smtp import free_port
-from tests.processes import MANAGE, Process, children, descendants, post, session_members, wait_for
+from tests.processes import MANAGE, Process, children, crew_of, post, session_members, wait_for
 
 
 class Site:
@@ -65,7 +65,7 @@ class Site:
         """The processes that descend from `work`, but for the one of each cluster that waits for its death."""
         clusters = children(self.work.popen.pid) if len(self.started) > 1 else []
         self.clusters.update(clusters)
-        return [pid for cluster in clusters for top in children(cluster)[1:] for pid in (top, *descendants(top))]
+        return [pid for cluster in clusters for pid in (cluster, *crew_of(cluster))]
 
     def busy(self):
         marked = {int(path.name.partition("-")[2]) for path in self.folder.glob("sluice-cluster-*/busy-*")}

@@ -34,6 +34,15 @@ def test_a_deleted_packet_is_lost_by_key_and_amount(sluice, crm, send, name):
     assert sluice.json("reconcile", "leads", status=1)["amounts"]["lost"] == "20"
 
 
+@pytest.mark.parametrize("names", [["form"], ["label"], ["save"], ["label", "save"]], ids=" and ".join)
+def test_a_packet_deleted_from_a_path_with_no_fork_is_lost(sluice, send, names):
+    sluice.load(FORM, LABEL, SAVE)
+    send(1, 2, 3)
+    for packet in Packet.objects.filter(processor__name__in=names, record__key="2"):
+        erase(packet)
+    assert (named(sluice), sluice.balance(status=1)) == (["2"], {"received": 3, "delivered": 2, "lost": 1})
+
+
 def test_a_deleted_only_leaf_is_lost(sluice, send):
     sluice.load(FORM, SAVE)
     send(1, 2, 3)

@@ -8,6 +8,7 @@ from funnels import trace
 from funnels.models import Record
 from processors.templates import as_text
 from reliability import reconciliation
+from reliability.outcomes import with_outcome
 
 
 class Command(base.Command):
@@ -20,7 +21,7 @@ class Command(base.Command):
 
     def handle(self, slug: str, key: str, json: bool, **options: Any) -> None:
         funnel = base.find_funnel(slug)
-        revisions = [as_json(record) for record in reconciliation.with_outcome(trace.revisions(funnel, key))]
+        revisions = [as_json(record) for record in with_outcome(trace.revisions(funnel, key))]
         if not revisions:
             raise base.wrong_input(_("%(slug)s has no record with the key “%(key)s”.") % {"slug": slug, "key": key})
         if json:
