@@ -12,7 +12,7 @@ from processors.models import Row, Table
 from processors.paths import Data
 from storage import bulk, sql
 from storage.locks import Lock, locked
-from storage.text import digest, dumps
+from storage.text import dumps, key_digest
 
 _STORED = 'SELECT key_hash, id, data, writer, "rank" FROM processors_row WHERE table_id = %s AND key_hash IN ({})'
 
@@ -40,7 +40,7 @@ def table_field(*, must_exist: bool = False) -> forms.SlugField:
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
     """Upsert by key, and set each write's `result`. `writer` is a funnel's id, or 0 for a person."""
     table_id = (sql.first(Table, "name = %s", name) or Table.objects.get_or_create(name=name)[0]).pk
-    hashes = [digest(each.key) for each in writes]
+    hashes = [key_digest(each.key) for each in writes]
     now = bulk.moment(timezone.now())
     with locked(Lock.TABLE, table_id):
         members = bulk.among(hashes)

@@ -44,3 +44,11 @@ def digest(*parts: object) -> str:
     """A short hash to index in place of text of any length."""
     joined = "\x1f".join(map(str, parts)).encode("utf-8", "surrogatepass")
     return hashlib.blake2b(joined, digest_size=16).hexdigest()
+
+
+def key_digest(key: str, owner: int = 0) -> str:
+    """A digest that starts alike for keys that differ only in their last two characters.
+
+    Ids mostly come in runs. Scattered over an index, each of a batch would rewrite a page of its own.
+    """
+    return digest(owner, key[:-2])[:6] + digest(owner, key)[6:]

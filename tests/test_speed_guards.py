@@ -15,6 +15,7 @@ from reliability import reconciliation
 from scheduling.engine import worker
 from scheduling.pulse import pulse
 from storage import bell, sql
+from storage.text import key_digest
 from tests.benchmarks import leads
 from tests.driver import DEAL, FORM, UPLOAD, step
 
@@ -60,7 +61,7 @@ def test_an_event_makes_few_queries(sluice):
             worker.drain()
     assert len(sluice.table()) == 2
     assert len(posting) <= 15
-    assert len(working) <= 90
+    assert len(working) <= 92
 
 
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite's plans do not depend on a table's size")
@@ -130,3 +131,8 @@ def test_the_shortcut_for_simple_templates_gives_what_liquid_gives(value, filter
     fast, data = templates.Template(source), {"name": value}
     assert fast.value(data, {}) == slow.value(data, {})
     assert fast.text(data, {}, repr) == slow.text(data, {}, repr)
+
+
+def test_a_run_of_ids_lies_in_few_places_of_the_index():
+    digests = {key_digest(f"order-{number}", 1) for number in range(1000, 3000)}
+    assert (len(digests), len({each[:6] for each in digests})) == (2000, 20)

@@ -11,7 +11,7 @@ from processors import paths
 from processors.models import Row
 from processors.paths import Data
 from processors.widgets import Column, MappingWidget
-from storage.text import digest, dumps
+from storage.text import digest, dumps, key_digest
 
 
 class RowForm(forms.Form):
@@ -42,7 +42,7 @@ class RowForm(forms.Form):
 
     def clean_key(self) -> str:
         key = str(self.cleaned_data["key"])
-        if not self.row.pk and self.row.table.rows.filter(key_hash=digest(key)).exists():
+        if not self.row.pk and self.row.table.rows.filter(key_hash=key_digest(key)).exists():
             raise ValidationError(_("A row with this key exists already."))
         return key
 

@@ -13,7 +13,7 @@ from django.utils.translation import pgettext_lazy
 
 from funnels.models.graph import Branch, Funnel, Processor
 from storage.fields import Amount, JSONText
-from storage.text import digest
+from storage.text import key_digest
 
 UNCHECKED: dict[str, Any] = {"db_index": False, "db_constraint": False}
 
@@ -49,7 +49,7 @@ class Record(models.Model):
 
     @staticmethod
     def hash_of(funnel_id: int, key: str) -> str:
-        return digest(funnel_id, key)
+        return key_digest(key, funnel_id)
 
 
 class State(models.TextChoices):
