@@ -13,7 +13,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext as _
 
-from processors import keys
+from processors import keyring
 from processors.failures import Broken
 from reliability import health
 from reliability.models import Message
@@ -95,13 +95,13 @@ def _mail(has_database: bool) -> Finding:
 
 def _keys() -> Finding:
     try:
-        keys.verify()
+        keyring.verify()
     except Broken as error:
         return Finding("problem", _("The stored secrets cannot be read."), error.message)
-    for path in (keys.path(), settings.SLUICE_HOME / "secret.key"):
+    for path in (keyring.path(), settings.SLUICE_HOME / "secret.key"):
         if path.exists() and path.stat().st_mode & 0o077:
             return Finding("problem", _("Other users may read %(path)s.") % {"path": path}, f"chmod 600 {path}")
-    if lost := keys.unreadable():
+    if lost := keyring.unreadable():
         names = ", ".join(str(row) for each in lost for row in each.rows)
         detail = _("These have lost their secrets: %(names)s.") % {"names": names}
         return Finding("problem", detail, _("Enter the secrets again."))

@@ -23,7 +23,7 @@ SLUICE_TELEGRAM_URL = env.read(
 )
 SLUICE_ADMIN_EMAIL = env.text("SLUICE_ADMIN_EMAIL", "admin@localhost")
 SECRET_KEY = env.text("SECRET_KEY") or stored_key(SLUICE_HOME / "secret.key", lambda: secrets.token_urlsafe(50))
-# When empty, the keys are in the home: see processors.keys.
+# When empty, the keys are in the home: see processors.keyring.
 SLUICE_ENCRYPTION_KEYS = env.text("SLUICE_ENCRYPTION_KEYS").replace(",", " ").split()
 SLUICE_TRUSTED_PROXIES = env.read(
     "SLUICE_TRUSTED_PROXIES", "127.0.0.0/8,::1", env.networks, "a list of addresses or ranges, such as 10.1.0.0/16"

@@ -11,8 +11,6 @@ from processors.failures import Invalid
 from processors.templates import as_text
 
 Options = Mapping[str, Any]
-DECIMAL_MARKS = [("", _("Work it out")), ("point", _("Point: 1,250.50")), ("comma", _("Comma: 1.250,50"))]
-DATE_ORDERS = [("", _("Work it out")), ("dmy", _("Day first")), ("mdy", _("Month first"))]
 _INN_WEIGHTS = (3, 7, 2, 4, 10, 3, 5, 9, 4, 6, 8)
 MARK = {"point": ".", "comma": ","}
 

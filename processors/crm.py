@@ -59,8 +59,8 @@ class CrmForm(SettingsForm):
         return self.cleaned_data
 
 
-def standard(channel: str, value: Any) -> str:
-    """One spelling for the many in which people and CRMs write a phone or an e-mail address."""
+def one_spelling(channel: str, value: Any) -> str:
+    """Of a phone or an e-mail address. It is stored in the CRM as a key, so it must never change."""
     text = as_text(value).strip().lower()
     if channel == "email":
         return text
@@ -70,16 +70,16 @@ def standard(channel: str, value: Any) -> str:
     return f"+{digits}" if digits else ""
 
 
-def among(channel: str, value: Any, held: Sequence[Any]) -> bool:
-    return standard(channel, value) in [standard(channel, other) for other in held]
+def is_held(channel: str, value: Any, held: Sequence[Any]) -> bool:
+    return one_spelling(channel, value) in [one_spelling(channel, other) for other in held]
 
 
 def as_sent(channel: str, value: Any, held: Sequence[Any]) -> Any:
     """For read-back: the CRM may hold other phones, addresses or contacts beside the one that was sent."""
-    return value if among(channel, value, held) else ", ".join(map(as_text, held))
+    return value if is_held(channel, value, held) else ", ".join(map(as_text, held))
 
 
-def whole(name: str, value: Any) -> int:
+def as_id(name: str, value: Any) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text := as_text(value).strip()):
         raise Invalid(_("`%(name)s` must be an id, not “%(value)s”.") % {"name": name, "value": text[:80]})
     return int(text)
@@ -111,7 +111,7 @@ class CrmUpsert(Upsert):
             raise Invalid(_("The key is empty."))
         if len(key) > LONGEST_KEY:
             raise Invalid(_("The key is over %(most)s characters.") % {"most": LONGEST_KEY})
-        return standard(channel, key) if (channel := self.channel(item)) else key
+        return one_spelling(channel, key) if (channel := self.channel(item)) else key
 
     def channel(self, item: Item) -> str:
         """`phone` or `email`, if that is what the contact is keyed by."""
@@ -119,7 +119,7 @@ class CrmUpsert(Upsert):
             return ""
         key = self._raw_key(item)
         return next(
-            (name for name in CHANNELS if standard(name, key) and item.text(self.config[name]).strip() == key), ""
+            (name for name in CHANNELS if one_spelling(name, key) and item.text(self.config[name]).strip() == key), ""
         )
 
     def key_template(self) -> str:
@@ -138,7 +138,7 @@ class CrmUpsert(Upsert):
 
     def _typed(self, item: Item, name: str, text: str) -> Any:
         if name != "amount":
-            return whole(name, text) if name in ("contact_id", "responsible") else text
+            return as_id(name, text) if name in ("contact_id", "responsible") else text
         return numbers.as_json(amount(item.fill(self.config[name])))
 
     def after(self, item: Item, receipt: Receipt) -> Outcome:

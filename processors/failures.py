@@ -96,3 +96,7 @@ class Broken(Failure):
     """The processor itself cannot work: wrong settings, a refused address, an unreadable source."""
 
     cls = FailureClass.BROKEN
+
+
+def unclear_reply() -> Unavailable:
+    return Unavailable(_("The service's reply is not in the form that it documents."), uncertain=True)

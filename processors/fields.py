@@ -132,3 +132,29 @@ class ConnectionField(forms.ChoiceField):
                 params={"kinds": " / ".join(self.kinds), "name": value},
             )
         forms.Field.validate(self, value)
+
+
+def decimal_field() -> forms.ChoiceField:
+    return forms.ChoiceField(
+        label=gettext_lazy("Decimal mark"),
+        required=False,
+        choices=[
+            ("", gettext_lazy("Work it out")),
+            ("point", gettext_lazy("Point: 1,250.50")),
+            ("comma", gettext_lazy("Comma: 1.250,50")),
+        ],
+        help_text=gettext_lazy("Needed only where 1,250 could be either 1250 or 1.25."),
+    )
+
+
+def date_order_field() -> forms.ChoiceField:
+    return forms.ChoiceField(
+        label=gettext_lazy("Date order"),
+        required=False,
+        choices=[
+            ("", gettext_lazy("Work it out")),
+            ("dmy", gettext_lazy("Day first")),
+            ("mdy", gettext_lazy("Month first")),
+        ],
+        help_text=gettext_lazy("Needed only where 03/04/2027 could be either April or March."),
+    )

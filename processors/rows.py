@@ -1,7 +1,5 @@
 """What the kinds that put records into a table share."""
 
-import re
-
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -11,7 +9,6 @@ from processors.fields import MappingField
 from processors.files.writing import LONGEST_CELL
 from processors.paths import Data
 from processors.templates import as_text
-from storage.text import storable
 
 
 def columns_field() -> MappingField:
@@ -27,7 +24,3 @@ def row_of(item: Item, columns: Data, file_format: str) -> Data:
         if file_format == "xlsx" and max(len(name), len(as_text(value))) > LONGEST_CELL:
             raise Invalid(gettext("“%(name)s” is longer than an XLSX cell can hold. Use CSV.") % {"name": name[:60]})
     return row
-
-
-def in_file_name(value: str) -> str:
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.', "_", storable(value).strip()) or "_"

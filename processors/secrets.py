@@ -7,7 +7,7 @@ from urllib.parse import quote, quote_plus
 from cryptography.fernet import InvalidToken
 from django.utils.translation import gettext as _
 
-from processors import keys
+from processors import keyring
 from processors.failures import Broken
 
 SHORTEST_REDACTED = 4
@@ -16,15 +16,15 @@ SHORTEST_REDACTED = 4
 def seal(values: dict[str, str]) -> str:
     if not values:
         return ""
-    keys.make_first()
-    return keys.cipher().encrypt(json.dumps(values).encode()).decode()
+    keyring.make_first()
+    return keyring.cipher().encrypt(json.dumps(values).encode()).decode()
 
 
 def unseal(sealed: str) -> dict[str, str]:
     if not sealed:
         return {}
     try:
-        return dict(json.loads(keys.cipher().decrypt(sealed.removeprefix(keys.LOST))))
+        return dict(json.loads(keyring.cipher().decrypt(sealed.removeprefix(keyring.LOST))))
     except InvalidToken:
         raise Broken(
             _(

@@ -38,6 +38,10 @@ def in_header(text: str) -> str:
     return " ".join(storable(text).split())
 
 
+def in_file_name(text: str) -> str:
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.', "_", storable(text).strip()) or "_"
+
+
 def in_html(text: str) -> str:
     return html.escape(text)
 

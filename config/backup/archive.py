@@ -15,11 +15,12 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from django.utils.translation import gettext as _
 
+from processors.files.publishing import RECEIPTS
 from storage import dump, schema
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-FOLDERS = ("files", "export-receipts")
+FOLDERS = ("files", RECEIPTS)
 
 
 class Unusable(Exception):

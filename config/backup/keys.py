@@ -6,25 +6,25 @@ from contextlib import suppress
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 
-from processors import keys
+from processors import keyring
 
 
 def of_home() -> list[str]:
-    return [] if settings.SLUICE_ENCRYPTION_KEYS else keys.current()
+    return [] if settings.SLUICE_ENCRYPTION_KEYS else keyring.current()
 
 
 def fingerprints() -> list[str]:
     """They tell the keys in use apart without giving one away: the start of each one's SHA-256."""
-    return [hashlib.sha256(key.encode()).hexdigest()[:8] for key in keys.current()]
+    return [hashlib.sha256(key.encode()).hexdigest()[:8] for key in keyring.current()]
 
 
 def adopt(carried: list[str]) -> int:
     """Make the restored secrets readable here, and return how many are not. No key is ever dropped."""
     if carried and not settings.SLUICE_ENCRYPTION_KEYS:
-        keys.store([*carried, *of_home()])
-    here, unreadable = _ciphers(keys.current()), 0
-    for each in keys.sealed():
-        if each.value.startswith(keys.LOST) or _opens(here, each.value):
+        keyring.store([*carried, *of_home()])
+    here, unreadable = _ciphers(keyring.current()), 0
+    for each in keyring.sealed():
+        if each.value.startswith(keyring.LOST) or _opens(here, each.value):
             continue
         if here and _opens(_ciphers(carried), each.value):
             # The environment's keys hide the home's, so the secret moves to them.

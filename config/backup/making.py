@@ -69,10 +69,9 @@ def allow_pauses() -> None:
 
 def _add_files(backup: Archive, say: Say) -> None:
     home, manifest = settings.SLUICE_HOME, backup.manifest
-    receipts, paths = home / "export-receipts", []
-    receipts.mkdir(exist_ok=True)
+    paths = []
     # Listed between two exports, so that a file and its receipt go together or not at all.
-    with publishing.alone(receipts):
+    with publishing.alone() as receipts:
         for top in archive.FOLDERS:
             for parent, folders, names in os.walk(home / top, onerror=_unless_gone):
                 manifest.folders.append(Path(parent).relative_to(home).as_posix())

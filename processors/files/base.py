@@ -50,3 +50,8 @@ def tidy_cell(text: str) -> str:
 def shown(value: str) -> str:
     """A value from a file, fit for a one-line message."""
     return "".join(character if character.isprintable() else " " for character in value[:60])
+
+
+def cause_of(error: Exception) -> str:
+    """Why a file could not be read, without the path and the number that the system adds."""
+    return f"{error.strerror}." if isinstance(error, OSError) and error.strerror else str(error)

@@ -8,8 +8,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors.cleaners import DATE_ORDERS, DECIMAL_MARKS
-from processors.fields import ListField
+from processors.fields import ListField, date_order_field, decimal_field
 from processors.files import encodings
 from processors.files.base import Options
 from processors.files.delimited import DELIMITERS
@@ -56,18 +55,8 @@ class ReaderForm(SettingsForm):
         min_value=0,
         help_text=_("The row with the column names, or 0 if there is none. If empty, it is worked out."),
     )
-    decimal = forms.ChoiceField(
-        label=_("Decimal mark"),
-        required=False,
-        choices=DECIMAL_MARKS,
-        help_text=_("Needed only where 1,250 could be either 1250 or 1.25."),
-    )
-    date_order = forms.ChoiceField(
-        label=_("Date order"),
-        required=False,
-        choices=DATE_ORDERS,
-        help_text=_("Needed only where 03/04/2027 could be either April or March."),
-    )
+    decimal = decimal_field()
+    date_order = date_order_field()
     text_columns = ListField(
         label=_("Text columns"),
         required=False,

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from processors.contract import Arrival
 from processors.files import reader
-from processors.files.base import Options, Unreadable
+from processors.files.base import Options, Unreadable, cause_of
 from processors.files.delimited import DELIMITERS
 from processors.files.forms import ReaderForm
 from processors.paths import Data
@@ -64,7 +64,7 @@ def preview(
                 elif not problem and len(found.first) < ROWS:
                     found.first.append(arrival)
     except (Unreadable, OSError) as error:
-        return Preview(name, error=getattr(error, "strerror", None) or str(error))
+        return Preview(name, error=cause_of(error))
     return found
 
 

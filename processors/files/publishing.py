@@ -18,15 +18,15 @@ from django.conf import settings
 from processors.files import folder
 from storage import private
 
+RECEIPTS = "export-receipts"
 RECEIPT_SECONDS = 365 * 24 * 3600
 
 
 def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
     """Returns the name that the file got: `name`, with a number if that was taken."""
-    wanted, receipts = folder.root() / name, settings.SLUICE_HOME / "export-receipts"
-    draft, receipt = wanted.with_name(f".{key}.part"), receipts / key
-    receipts.mkdir(exist_ok=True)
-    with alone(receipts):
+    wanted = folder.root() / name
+    with alone() as receipts:
+        draft, receipt = wanted.with_name(f".{key}.part"), receipts / key
         if receipt.exists() and not draft.exists():
             return str(receipt.read_text("utf-8"))
         receipt.unlink(missing_ok=True)
@@ -48,11 +48,12 @@ def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
 
 
 @contextmanager
-def alone(receipts: Path) -> Iterator[None]:
-    """Two workers must not both find the same name free."""
+def alone() -> Iterator[Path]:
+    """Gives the folder of receipts. Two workers must not both find the same name free."""
+    (receipts := settings.SLUICE_HOME / RECEIPTS).mkdir(exist_ok=True)
     with (receipts / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        yield receipts
 
 
 def _store(path: Path, write: Callable[[IO[bytes]], object]) -> None:

@@ -4,9 +4,9 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, crm, paths
+from processors import batch_calls, crm, paths
 from processors.contract import Item, Receipt, Write
-from processors.failures import Failure, Invalid, NotFound
+from processors.failures import Failure, Invalid, NotFound, unclear_reply
 from processors.fields import ConnectionField, MappingField
 from processors.paths import Data
 from processors.services.amocrm import PAGE, custom_entries, custom_values
@@ -59,10 +59,10 @@ class AmoCrmUpsert(crm.CrmUpsert):
         payload = super().prepare(item)
         if "price" in payload:
             payload["price"] = round(crm.amount(payload["price"]))
-        return {name: crm.whole(name, value) if name.endswith("_id") else value for name, value in payload.items()}
+        return {name: crm.as_id(name, value) if name.endswith("_id") else value for name, value in payload.items()}
 
     def find_many(self, items: Sequence[Item]) -> list[Any]:
-        return bulk.in_turn(self.find, items)
+        return batch_calls.in_turn(self.find, items)
 
     def find(self, item: Item) -> str:
         key, channel = self.key(item), self.channel(item)
@@ -76,7 +76,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
             for row in rows:
                 # The search matches parts of any field.
                 held = custom_values(row, channel.upper() or str(self.config["key_field"]))
-                if crm.among(channel, key, held) if channel else text in held:
+                if crm.is_held(channel, key, held) if channel else text in held:
                     return str(row["id"])
             if not more:
                 return ""
@@ -89,7 +89,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
             bodies.append(body := _body(write.payload | mark, {}))
             if "contact_id" in write.payload:
                 body["_embedded"] = {"contacts": [{"id": write.payload["contact_id"]}]}
-        return bulk.splitting(lambda part: self._write("POST", part), bodies)
+        return batch_calls.splitting(lambda part: self._write("POST", part), bodies)
 
     def update_many(self, writes: Sequence[Write]) -> list[Any]:
         # Read first: an update replaces all of a contact's phones, and cannot link a contact.
@@ -100,7 +100,9 @@ class AmoCrmUpsert(crm.CrmUpsert):
             else NotFound(_("amoCRM no longer has this record."))
             for write in writes
         ]
-        answers = bulk.then(bodies, lambda good: bulk.splitting(lambda part: self._write("PATCH", part), good))
+        answers = batch_calls.then(
+            bodies, lambda good: batch_calls.splitting(lambda part: self._write("PATCH", part), good)
+        )
         unlinked = [
             place
             for place, write in enumerate(writes)
@@ -108,7 +110,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
             and "contact_id" in write.payload
             and write.payload["contact_id"] not in _contacts(held[write.remote_id])
         ]
-        for place, answer in zip(unlinked, bulk.in_turn(self._link, [writes[p] for p in unlinked]), strict=True):
+        for place, answer in zip(unlinked, batch_calls.in_turn(self._link, [writes[p] for p in unlinked]), strict=True):
             if isinstance(answer, Failure):
                 # The deal itself was written.
                 answer.faint_doubt = True
@@ -137,7 +139,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
         rows, _more = self.context.service.rows(method, self.path, json=numbered)
         by = "id" if method == "PATCH" else "request_id"
         ids = {str(row.get(by)): row.get("id") for row in rows}
-        return [Receipt(str(found)) if (found := ids.get(str(body[by]))) else bulk.unclear() for body in numbered]
+        return [Receipt(str(found)) if (found := ids.get(str(body[by]))) else unclear_reply() for body in numbered]
 
     def _link(self, write: Write) -> Receipt:
         link = {"to_entity_id": write.payload["contact_id"], "to_entity_type": "contacts"}
@@ -159,7 +161,7 @@ def _body(payload: Data, held: Data) -> Data:
     custom: list[Data] = []
     for name, value in payload.items():
         if name in crm.CHANNELS:
-            if not crm.among(name, value, custom_values(held, code := name.upper())):
+            if not crm.is_held(name, value, custom_values(held, code := name.upper())):
                 entries = [*custom_entries(held, code), {"value": value, "enum_code": "WORK"}]
                 custom.append({"field_code": code, "values": entries})
         elif _is_custom(name):

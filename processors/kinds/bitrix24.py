@@ -4,9 +4,9 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, crm, paths
+from processors import batch_calls, crm, paths
 from processors.contract import Item, Receipt, Write
-from processors.failures import NotFound
+from processors.failures import NotFound, unclear_reply
 from processors.fields import ConnectionField, MappingField
 from processors.paths import Data
 from processors.services.base import origin
@@ -68,7 +68,7 @@ class Bitrix24Upsert(crm.CrmUpsert):
         if self.channel(item):
             return str(min(answer.get("CONTACT") or [""])) if isinstance(answer, dict) else ""
         if not isinstance(rows := paths.child(answer, "items"), list):
-            return bulk.unclear()
+            return unclear_reply()
         # The portal's database ignores case, and keys do not.
         return next((str(row["id"]) for row in rows if row.get("originId") == self.key(item)), "")
 
@@ -96,7 +96,7 @@ class Bitrix24Upsert(crm.CrmUpsert):
             # With nothing to change, a read stands in for the write and gives the same id.
             verb, more = ("update", {"fields": fields}) if fields else ("get", {})
             commands.append(self._command(verb, id=write.remote_id, **more))
-        return bulk.then(commands, self._write)
+        return batch_calls.then(commands, self._write)
 
     def fetch(self, item: Item, remote_id: str) -> Data | None:
         try:
@@ -123,7 +123,7 @@ def _row(answer: Any) -> Data | Exception:
     if isinstance(answer, Exception):
         return answer
     row = paths.child(answer, "item")
-    return row if isinstance(row, dict) and row.get("id") else bulk.unclear()
+    return row if isinstance(row, dict) and row.get("id") else unclear_reply()
 
 
 def _fields(payload: Data, held: Data) -> Data:
@@ -132,7 +132,7 @@ def _fields(payload: Data, held: Data) -> Data:
     if added := [
         {"typeId": name.upper(), "valueType": "WORK", "value": payload[name]}
         for name in crm.CHANNELS
-        if name in payload and not crm.among(name, payload[name], channel_values(held, name))
+        if name in payload and not crm.is_held(name, payload[name], channel_values(held, name))
     ]:
         fields["fm"] = added
     linked = [int(contact) for contact in held.get("contactIds") or []]

@@ -2,8 +2,9 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, crm, paths
+from processors import crm, paths
 from processors.contract import Arrival
+from processors.failures import unclear_reply
 from processors.fields import ConnectionField, ListField
 from processors.paging import Fetched, PagedSource
 from processors.paths import Data
@@ -32,7 +33,7 @@ class Bitrix24Contacts(PagedSource):
         wanted = {"select": ["*"], "order": {"id": "ASC"}, "filter": {">id": cursor or 0}, "start": -1}
         wanted |= {"entityTypeId": TYPES["contact"], "useOriginalUfNames": "Y" if original else "N"}
         if not isinstance(rows := paths.child(self.context.service.ask("crm.item.list", wanted), "items"), list):
-            raise bulk.unclear()
+            raise unclear_reply()
         return Fetched([self._contact(row) for row in rows], rows[-1]["id"] if len(rows) >= PAGE else None)
 
     def _contact(self, row: Data) -> Arrival:

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors.contract import Page, PollingSource
 from processors.files import folder, reader, uploads
-from processors.files.base import MEGABYTE, Empty, Unreadable
+from processors.files.base import MEGABYTE, Empty, Unreadable, cause_of
 from processors.files.forms import ReaderForm, options
 from processors.paths import Data, fold
 from processors.sources import SourceForm
@@ -102,7 +102,7 @@ class File(PollingSource):
             elif isinstance(error, Empty):
                 page.warning = f"{name}: {error}"
             else:
-                page.problem = f"{name}: {getattr(error, 'strerror', None) or error}"
+                page.problem = f"{name}: {cause_of(error)}"
         progress.reading = {}
         progress.tried.append(name)
         yield page

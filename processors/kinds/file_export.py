@@ -16,6 +16,7 @@ from processors.files import folder, publishing, writing
 from processors.files.base import shown
 from processors.forms import SettingsForm
 from processors.paths import Data
+from processors.templates import in_file_name
 from storage.text import digest
 
 # In bytes. It leaves room for a number within the usual limit of 255.
@@ -53,7 +54,7 @@ class FileExport(Send):
         super().__init__({**config, "if_unknown": "resend"}, context)
 
     def prepare(self, item: Item) -> Data:
-        name = item.text(self.config["path"], rows.in_file_name)
+        name = item.text(self.config["path"], in_file_name)
         try:
             _check(name)
         except ValidationError as error:

@@ -4,9 +4,9 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, crm, paths
+from processors import batch_calls, crm, paths
 from processors.contract import Item, Receipt, Write
-from processors.failures import Failure, Invalid, NotFound, RateLimited, Unavailable
+from processors.failures import Failure, Invalid, NotFound, RateLimited, Unavailable, unclear_reply
 from processors.fields import ConnectionField, MappingField
 from processors.paths import Data
 from processors.templates import as_text
@@ -65,7 +65,7 @@ class HubSpotUpsert(crm.CrmUpsert):
         return {name: as_text(value) for name, value in super().prepare(item).items()}
 
     def find_many(self, items: Sequence[Item]) -> list[Any]:
-        return bulk.splitting(self._find, [self.key(item) for item in items])
+        return batch_calls.splitting(self._find, [self.key(item) for item in items])
 
     def _find(self, keys: Sequence[str]) -> list[str]:
         # A read by the unique property does not lag, as HubSpot's search does.
@@ -75,7 +75,7 @@ class HubSpotUpsert(crm.CrmUpsert):
         return [ids.get(key, "") for key in keys]
 
     def create_many(self, writes: Sequence[Write]) -> list[Any]:
-        return self._linked(writes, bulk.splitting(self._write, writes))
+        return self._linked(writes, batch_calls.splitting(self._write, writes))
 
     def update_many(self, writes: Sequence[Write]) -> list[Any]:
         return self.create_many(writes)
@@ -106,7 +106,7 @@ class HubSpotUpsert(crm.CrmUpsert):
             if trace in context.get("objectWriteTraceId", []) or sent["id"] in context.get("ids", []):
                 message = self.context.service.redact(f"{error.get('category')}: {error.get('message')}")
                 return CATEGORIES.get(error.get("category"), Invalid)(message)
-        return bulk.unclear()
+        return unclear_reply()
 
     def _key_in(self, row: Data) -> Any:
         return (row.get("properties") or {}).get(self.key_field)
@@ -116,7 +116,7 @@ class HubSpotUpsert(crm.CrmUpsert):
             answer if isinstance(answer, Exception) else (answer, write.payload.get("contact_id"))
             for write, answer in zip(writes, answers, strict=True)
         ]
-        return bulk.then(pairs, lambda written: bulk.in_turn(self._link, written))
+        return batch_calls.then(pairs, lambda written: batch_calls.in_turn(self._link, written))
 
     def _link(self, written: tuple[Receipt, str | None]) -> Receipt:
         receipt, contact = written

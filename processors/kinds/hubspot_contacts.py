@@ -2,7 +2,8 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, crm, paths
+from processors import crm, paths
+from processors.failures import unclear_reply
 from processors.fields import ConnectionField, ListField
 from processors.paging import Fetched, PagedSource
 from processors.paths import Data
@@ -30,7 +31,7 @@ class HubSpotContacts(PagedSource):
         query = {"limit": PAGE, "properties": ",".join(["phone", "mobilephone", "email", *names.values()])}
         content = self.context.service.objects("GET", "contacts", query=query | ({"after": cursor} if cursor else {}))
         if not isinstance(content.get("results"), list):
-            raise bulk.unclear()
+            raise unclear_reply()
         contacts = []
         for row in content["results"]:
             held = row.get("properties") or {}

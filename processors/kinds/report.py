@@ -15,7 +15,7 @@ from processors.failures import Invalid
 from processors.fields import ListField, TemplateField
 from processors.files import writing
 from processors.paths import Data
-from processors.templates import as_text, in_header
+from processors.templates import as_text, in_file_name, in_header
 from storage.text import dumps
 
 # With an attachment to hold them all, the mail itself shows no more than this.
@@ -76,7 +76,7 @@ class Report(mail.MailSend):
             "to": mail.recipients(item, self.config["to"]),
             "subject": in_header(item.text(self.config["subject"])),
             "text": item.text(self.config["body"]),
-            "file_name": rows.in_file_name(item.text(self.config["file_name"])[:100].strip() or f"report-{period}"),
+            "file_name": in_file_name(item.text(self.config["file_name"])[:100].strip() or f"report-{period}"),
             "record": item.key,
             "rank": item.rank,
             "row": row,

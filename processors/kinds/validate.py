@@ -5,10 +5,10 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
 from processors import numbers, paths
-from processors.cleaners import CLEANERS, DATE_ORDERS, DECIMAL_MARKS
+from processors.cleaners import CLEANERS
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid
-from processors.fields import ListField, MappingField
+from processors.fields import ListField, MappingField, date_order_field, decimal_field
 from processors.forms import SettingsForm
 from processors.templates import as_text
 
@@ -24,18 +24,8 @@ class ValidateForm(SettingsForm):
     region = forms.CharField(
         label=_("Region"), initial="RU", help_text=_("The country of phone numbers that have no code: RU, DE, US.")
     )
-    decimal = forms.ChoiceField(
-        label=_("Decimal mark"),
-        required=False,
-        choices=DECIMAL_MARKS,
-        help_text=_("Needed only where 1,250 could be either 1250 or 1.25."),
-    )
-    date_order = forms.ChoiceField(
-        label=_("Date order"),
-        required=False,
-        choices=DATE_ORDERS,
-        help_text=_("Needed only where 03/04/2027 could be either April or March."),
-    )
+    decimal = decimal_field()
+    date_order = date_order_field()
 
     def clean_region(self) -> str:
         import phonenumbers

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, http, paths
-from processors.failures import Broken, Failure, NotFound, RateLimited
+from processors import http, paths
+from processors.failures import Broken, Failure, NotFound, RateLimited, unclear_reply
 from processors.fields import SecretField
 from processors.forms import SettingsForm
 from processors.paths import Data
@@ -59,10 +59,10 @@ class AmoCrm(WebService):
             return [], False
         content = reply.json()
         if not isinstance(rows := paths.find(content, f"_embedded.{path}"), list):
-            raise bulk.unclear()
+            raise unclear_reply()
         return rows, not paths.is_blank(paths.find(content, "_links.next"))
 
     def test(self) -> str:
         if not isinstance(account := self.call("GET", "account").json(), dict):
-            raise bulk.unclear()
+            raise unclear_reply()
         return _("The token opens the account “%(name)s”.") % {"name": account.get("name", "")}

@@ -6,8 +6,17 @@ from urllib.parse import urlencode, urlsplit
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, http, paths
-from processors.failures import Broken, CredentialsRefused, Failure, Invalid, NotFound, RateLimited, Unavailable
+from processors import batch_calls, http, paths
+from processors.failures import (
+    Broken,
+    CredentialsRefused,
+    Failure,
+    Invalid,
+    NotFound,
+    RateLimited,
+    Unavailable,
+    unclear_reply,
+)
 from processors.fields import SecretField
 from processors.forms import SettingsForm
 from processors.paths import Data
@@ -89,15 +98,15 @@ class Bitrix24(WebService):
     def ask(self, method: str, parameters: Data, *, reads: bool = False) -> Any:
         content = self.call("POST", f"{method}.json", json=parameters, reads=reads or method in READS).json()
         if not isinstance(content, dict) or "result" not in content:
-            raise bulk.unclear()
+            raise unclear_reply()
         return content["result"]
 
     def batch(self, commands: Sequence[Command]) -> list[Any]:
         """Each command's result, or what kept it from having one. 50 commands at most."""
         # In a batch, Bitrix24 would replace "$result[...]" in a record's text with another record's data.
         if "$result" in dumps(commands).lower():
-            return bulk.in_turn(lambda command: self.ask(*command), commands)
-        return bulk.splitting(self._batch, commands)
+            return batch_calls.in_turn(lambda command: self.ask(*command), commands)
+        return batch_calls.splitting(self._batch, commands)
 
     def _batch(self, commands: Sequence[Command]) -> list[Any]:
         lines = {f"c{place}": f"{method}?{_query(values)}" for place, (method, values) in enumerate(commands)}
@@ -108,7 +117,7 @@ class Bitrix24(WebService):
             error, result = paths.find(content, f"result_error.{name}"), paths.find(content, f"result.{name}")
             if isinstance(error, dict):
                 result = self._known(error) or Invalid(self._said(error))
-            answers.append(bulk.unclear() if result is paths.MISSING else result)
+            answers.append(unclear_reply() if result is paths.MISSING else result)
         return answers
 
     def test(self) -> str:

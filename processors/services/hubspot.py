@@ -3,8 +3,8 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import bulk, http, paths
-from processors.failures import Failure, RateLimited, Unavailable
+from processors import http, paths
+from processors.failures import Failure, RateLimited, Unavailable, unclear_reply
 from processors.fields import SecretField
 from processors.forms import SettingsForm
 from processors.paths import Data
@@ -48,7 +48,7 @@ class HubSpot(WebService):
     def objects(self, method: str, path: str, **options: Any) -> Data:
         content = self.call(method, f"{self.config['objects_path'].rstrip('/')}/{path}", **options).json()
         if not isinstance(content, dict):
-            raise bulk.unclear()
+            raise unclear_reply()
         return content
 
     def link(self, deal: str, contact: str) -> None:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from config.backup import archive, keys, restoring
 from config.management import base
-from processors.keys import path as key_path
+from processors import keyring
 
 
 class Command(base.Command):
@@ -32,4 +32,4 @@ class Command(base.Command):
                 "An encryption key is missing (fingerprint: %(missing)s), so stored secrets cannot be read. "
                 "Add the old installation's key to SLUICE_ENCRYPTION_KEYS, or copy its encryption.key to %(path)s."
             )
-            raise CommandError(message % {"missing": missing, "path": key_path()})
+            raise CommandError(message % {"missing": missing, "path": keyring.path()})

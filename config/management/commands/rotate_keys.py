@@ -4,7 +4,7 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config.management import base
-from processors import keys
+from processors import keyring
 
 
 class Command(base.Command):
@@ -14,8 +14,8 @@ class Command(base.Command):
         parser.add_argument("--accept-loss", action="store_true", help="go on without the secrets that no key opens")
 
     def handle(self, accept_loss: bool, **options: Any) -> None:
-        done, lost = keys.rotate(accept_loss=accept_loss)
+        done, lost = keyring.rotate(accept_loss=accept_loss)
         said = _("Secrets now encrypted with the first key in %(place)s: %(count)s. Keep a copy of that key.")
-        self.say(said % {"count": done, "place": keys.place()})
+        self.say(said % {"count": done, "place": keyring.place()})
         if lost:
             self.say(_("Connections and processors whose secrets must be entered again: %(count)s.") % {"count": lost})

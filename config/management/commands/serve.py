@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from config import draining, first_start, upgrades, web_server
 from config.management import base
-from processors import keys
+from processors import keyring
 from scheduling import supervisor
 
 
@@ -34,8 +34,8 @@ class Command(base.Command):
         first_start.assume_address(host, port)
         if copy := upgrades.migrate():
             self.say(_("The database was upgraded. As it was before, it is in %(path)s.") % {"path": copy})
-        keys.verify()
-        keys.make_first()
+        keyring.verify()
+        keyring.make_first()
         if password := first_start.make_admin():
             self.say(_("Sign in as admin with the password %(password)s (shown only now).") % {"password": password})
         if demo:

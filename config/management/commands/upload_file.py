@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from config.management import base
 from funnels.models import Processor
 from processors.files import reader, uploads
-from processors.files.base import Unreadable
+from processors.files.base import Unreadable, cause_of
 from processors.files.forms import options
 from scheduling import control
 
@@ -27,7 +27,7 @@ class Command(base.Command):
                 reader.survey(stream, options(source.build().config), file.name)
                 upload = uploads.store(source.pk, file.name, stream)
         except (Unreadable, OSError) as error:
-            raise base.wrong_input(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+            raise base.wrong_input(f"{file}: {cause_of(error)}") from None
         uploads.confirm(upload)
         try:
             control.run(source.funnel, None, processor=source, whole=False)

@@ -5,7 +5,7 @@ from django import db
 
 from config import upgrades
 from config.management import base
-from processors import keys
+from processors import keyring
 from scheduling import supervisor
 from storage import schema
 
@@ -22,6 +22,6 @@ class Command(base.Command):
         schema.refuse_newer()
         # On a first start, `serve` may not have made the tables yet.
         with suppress(db.Error):
-            keys.verify()
+            keyring.verify()
         db.connection.close()
         supervisor.supervise(stop)

@@ -3,15 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from django.utils.translation import gettext as _
-
-from processors.failures import Invalid, Unavailable
+from processors.failures import Invalid
 
 T = TypeVar("T")
-
-
-def unclear() -> Unavailable:
-    return Unavailable(_("The service's reply is not in the form that it documents."), uncertain=True)
 
 
 def in_turn(call: Callable[[T], Any], things: Sequence[T]) -> list[Any]:
