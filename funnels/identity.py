@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from processors import dates, numbers, paths
 from processors.contract import Arrival
 from processors.failures import Invalid
+from processors.files.columns import without_idle_zeros
 from processors.templates import template
 from storage.text import digest, storable
 
@@ -28,7 +29,10 @@ class Identity:
 
 def identify(arrival: Arrival, config: dict[str, Any], tz: tzinfo) -> Identity:
     """`config` is the source's. An arrival whose key cannot be worked out gets its hash, and a `problem`."""
-    content = content_hash(arrival.data)
+    from_file = "row" in arrival.meta
+    content = content_hash(
+        without_idle_zeros(arrival.data, config.get("text_columns", ())) if from_file else arrival.data
+    )
     try:
         key = _key(arrival, config)
         version = _version(arrival, config["version"], tz) if config.get("version") else ""

@@ -50,9 +50,7 @@ def explain(packet: Packet, funnel: Funnel) -> str:
         case State.WAITING:
             return _waiting(packet, funnel)
         case State.PARKED:
-            reason = Reason(packet.reason).label
-            until = zones.show(packet.due_at, funnel.zone) if packet.due_at else ""
-            return _("%(reason)s, until %(time)s.") % {"reason": reason, "time": until} if until else f"{reason}."
+            return _parked(packet, funnel)
         case State.RUNNING:
             return _("Being handled now.")
         case State.QUEUED:
@@ -74,6 +72,19 @@ def _waiting(packet: Packet, funnel: Funnel) -> str:
     if problem := packet.processor.progress.fault_error:
         return _("Waiting, as the step cannot work: %(error)s") % {"error": problem}
     return _("Waiting for the next run.")
+
+
+def _parked(packet: Packet, funnel: Funnel) -> str:
+    reason = Reason(packet.reason).label
+    if not packet.due_at:
+        return f"{reason}."
+    # Under a limit, other packets may take its turn.
+    said = (
+        _("%(reason)s, until %(time)s at least.")
+        if packet.reason == Reason.HOURLY
+        else _("%(reason)s, until %(time)s.")
+    )
+    return said % {"reason": reason, "time": zones.show(packet.due_at, funnel.zone)}
 
 
 def _finished(packet: Packet) -> str:

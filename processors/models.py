@@ -145,7 +145,7 @@ class Notice(models.Model):
 
 
 class Memo(models.Model):
-    """A model's answer, or a value that `dedupe` has seen."""
+    """A paid service's answer, or a value that `dedupe` has seen."""
 
     digest = models.CharField(max_length=32, primary_key=True)
     value = JSONText(null=True)

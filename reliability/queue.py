@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from funnels import parcels as parcel_store
@@ -25,6 +25,7 @@ from storage.text import digest, dumps, storable
 
 Entries = QuerySet[QueueEntry]
 Status = QueueEntry.Status
+_NOT_PASSED = [state for state in State if state not in (State.DONE, State.FILTERED)]
 _COLUMNS = "processor_id key failure error cause status failed_at closed_at body data corrected"
 _PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
 
@@ -105,6 +106,17 @@ def self_healing(entries: Entries) -> Entries:
     """Those that `auto_reprocess` will send when their service is back. A Cancel leaves them to a person."""
     automatic = entries.filter(funnel__auto_reprocess=True, funnel__paused_at=None)
     return automatic.filter(status=Status.OPEN, failure__in=PASSING, packet__permit=Permit.RELEASED)
+
+
+def outdated(entries: Entries) -> Entries:
+    """Open ones whose step a newer revision has since passed. Whether an `unknown` one arrived is still to be said."""
+    version, record_id = OuterRef("record__version"), OuterRef("record_id")
+    newer = Record.objects.filter(Q(version__gt=version) | Q(version=version, pk__gt=record_id))
+    passed = Packet.objects.filter(record=OuterRef("pk"), part=OuterRef(OuterRef("packet__part")))
+    # Not as `state IN`, for which the planner would go through all that the step has ever passed.
+    passed = passed.filter(processor=OuterRef(OuterRef("processor_id"))).exclude(state__in=_NOT_PASSED)
+    overtaking = newer.filter(Exists(passed), key_hash=OuterRef("record__key_hash"))
+    return entries.filter(Exists(overtaking), status=Status.OPEN).exclude(failure=FailureClass.UNKNOWN)
 
 
 def funnel_ids(entries: Entries) -> list[int]:

@@ -21,22 +21,37 @@ from processors.templates import as_text
 from reliability import connections, ladder, queue, reconciliation
 from reliability.calls import as_result
 from reliability.models import IdempotencyKey
+from storage import bulk
 from storage.locks import Lock, locked
 
 Keys = QuerySet[IdempotencyKey]
 Problem = dict[str, str]
-# The tick gives read-back this long, and leaves the rest to the next.
+# A tick or a page gives read-back this long, and leaves the rest to the next tick.
 TICK_SECONDS = 15
 
 
+def of_day(funnel: Funnel, day: date) -> Keys:
+    """Every key that can be read back, and whose latest revision arrived on `day`."""
+    return _comparable(IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day))
+
+
 def check_day(funnel: Funnel, day: date) -> list[Problem]:
-    """On demand: every key whose latest revision arrived on `day`."""
-    return _check(IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day), float("inf"))
+    return _check(of_day(funnel, day), float("inf"), set())
+
+
+def begin_day(funnel: Funnel, day: date) -> tuple[list[Problem], int]:
+    """As much as a page can wait for. Returns the problems so far, and how many keys are left to the tick."""
+    keys, checked = of_day(funnel, day), set[int]()
+    problems = _check(keys, time.monotonic() + TICK_SECONDS, checked)
+    with locked(Lock.FUNNEL, funnel.pk):
+        left = keys.exclude(pk__in=bulk.among(checked))
+        left.filter(read_back_at=None).update(read_back_at=timezone.now())
+        return problems, left.count()
 
 
 def check_due(*, all_of_it: bool = False) -> None:
     due = IdempotencyKey.objects.filter(read_back_at__lte=timezone.now(), processor__funnel__paused_at=None)
-    _check(due, float("inf") if all_of_it else time.monotonic() + TICK_SECONDS)
+    _check(_comparable(due), float("inf") if all_of_it else time.monotonic() + TICK_SECONDS, set())
 
 
 def differences(sent: Any, held: Any) -> list[str]:
@@ -60,13 +75,17 @@ def _alike(ours: Any, theirs: Any) -> bool:
     return same(ours, theirs) or (bool(dates.readings(ours)) and as_text(theirs).startswith(f"{ours}T00:00"))
 
 
-def _check(keys: Keys, deadline: float) -> list[Problem]:
-    keys = keys.filter(state=IdempotencyKey.State.DONE).exclude(sent=None)
+def _comparable(keys: Keys) -> Keys:
+    return keys.filter(state=IdempotencyKey.State.DONE, processor__removed_at=None).exclude(sent=None)
+
+
+def _check(keys: Keys, deadline: float, checked: set[int]) -> list[Problem]:
+    """Adds the id of each key that it has compared to `checked`."""
     problems = []
-    for processor in Processor.objects.present().filter(pk__in=keys.values("processor_id")):
+    for processor in Processor.objects.filter(pk__in=keys.values("processor_id")):
         lines = keys.filter(processor=processor)
         try:
-            problems += _check_step(processor, lines, deadline)
+            problems += _check_step(processor, lines, deadline, checked)
         except Exception as error:
             # Whatever stops one step, the others are still read back.
             if (trouble := as_result(error, processor)) is None:
@@ -81,7 +100,7 @@ def _check(keys: Keys, deadline: float) -> list[Problem]:
     return problems
 
 
-def _check_step(processor: Processor, lines: Keys, deadline: float) -> list[Problem]:
+def _check_step(processor: Processor, lines: Keys, deadline: float, checked: set[int]) -> list[Problem]:
     if not isinstance(kind := processor.build(), Upsert):
         return []
     kind.context.service.before_call = connections.Gate(processor.connection_id, lambda: None, time.sleep).before_call
@@ -93,6 +112,7 @@ def _check_step(processor: Processor, lines: Keys, deadline: float) -> list[Prob
             continue
         found = parcels.load(packets.by_id([line.packet_id or 0])) if line.target == kind.target else []
         problem = _compare(kind, found[0], line) if found else ""
+        checked.add(pk)
         if _conclude(processor, line, found, problem):
             problems.append({"key": line.key, "problem": problem})
     return problems

@@ -60,9 +60,8 @@ class Visit:
         return self.data if self.outcome is None or self.outcome.data is None else self.outcome.data
 
     @property
-    def is_stopped(self) -> bool:
-        """A real run would drop it here, on purpose."""
-        return self.dead_end or bool(self.outcome and self.outcome.filtered) or self._is_duplicate_arrival
+    def is_filtered(self) -> bool:
+        return self.dead_end or bool(self.outcome and self.outcome.filtered)
 
     @property
     def is_sent(self) -> bool:
@@ -73,14 +72,14 @@ class Visit:
         return " ".join(filter(None, [*self.notes, self._verdict, str(self.outcome.note) if self.outcome else ""]))
 
     @property
-    def _is_duplicate_arrival(self) -> bool:
+    def is_duplicate_arrival(self) -> bool:
         return self.duplicate and self.processor.is_source
 
     @property
     def _verdict(self) -> str:
         if self.outcome is None:
             return _("Would fail: %(error)s") % {"error": self.failure.message if self.failure else ""}
-        if self._is_duplicate_arrival:
+        if self.is_duplicate_arrival:
             return _("A real run would stop it here, as a duplicate. This try goes on as if it were new.")
         if self.outcome.filtered:
             return _("Would be filtered out.")

@@ -51,8 +51,12 @@ def rows_written(sources: Sequence[Processor], writes: Sequence[tables.RowWrite]
 
 
 def write_row(table: str, key: str, data: Data) -> None:
-    """A person creates or changes a row."""
-    sources, writes = watchers(table), [tables.RowWrite(key, data)]
+    write_rows(table, [tables.RowWrite(key, data)])
+
+
+def write_rows(table: str, writes: Sequence[tables.RowWrite]) -> None:
+    """A person creates or changes rows."""
+    sources = watchers(table)
     with locked(Lock.FUNNEL, *(source.funnel_id for source in sources)):
         tables.write(table, writes)
         rows_written(sources, writes)

@@ -58,7 +58,8 @@ def _report(funnel: Funnel, result: dry_run.DryRun) -> dict[str, Any]:
         visits = [visit for visit in result.visits if visit.processor == processor]
         counts = [
             len(visits),
-            sum(visit.is_stopped for visit in visits),
+            sum(visit.is_duplicate_arrival for visit in visits),
+            sum(visit.is_filtered for visit in visits),
             sum(visit.outcome is None for visit in visits),
             sum(visit.is_sent for visit in visits),
             sum(visit.tokens for visit in visits),

@@ -1,7 +1,8 @@
-"""One box that finds a record by its key or by any value that it arrived with."""
+"""One box that finds a record by its key, or by any value that it arrived with or that a step gave it."""
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext as _
@@ -10,7 +11,7 @@ from config.admin.common import as_id
 from config.admin.navigation import may_open
 from config.admin.operations import key_hashes
 from config.admin.records import RecordAdmin, add_outcomes, glimpse
-from funnels.models import Record
+from funnels.models import Packet, Record
 from reliability.search import holds
 from storage.text import storable
 
@@ -23,21 +24,26 @@ def find(request: HttpRequest) -> HttpResponse:
     if not may_open(request, Record):
         raise PermissionDenied
     text, before = storable(request.GET.get("q", "").strip()), request.GET.get("before", "")
-    records, older = _search(text, as_id(before)) if text else ([], 0)
+    in_steps = "steps" in request.GET
+    records, older = _search(text, as_id(before), in_steps) if text else ([], 0)
     add_outcomes(records)
     columns = RecordAdmin(Record, admin.site)
     rows = [(each, columns.line(each), columns.time(each), glimpse(each.body)) for each in records]
-    context = {"title": _("Find a record"), "text": text, "rows": rows, "older": older}
+    context = {"title": _("Find a record"), "text": text, "rows": rows, "older": older, "in_steps": in_steps}
     return render(request, "admin/home/found.html", admin.site.each_context(request) | context)
 
 
-def _search(text: str, before: int) -> tuple[list[Record], int]:
+def _search(text: str, before: int, in_steps: bool) -> tuple[list[Record], int]:
     """What was found, and the id below which nothing has been read yet, if any is left."""
     newest = Record.objects.order_by("-id").prefetch_related("funnel")
     exact = [] if before else list(newest.filter(key_hash__in=key_hashes(text))[:MOST])
     top = before or (newest.values_list("pk", flat=True).first() or 0) + 1
     floor = max(top - STRETCH, 0)
-    stretch = newest.filter(holds(text, "key", "body", loosely=True), pk__lt=top, pk__gte=floor)
+    wanted = holds(text, "key", "body", loosely=True)
+    if in_steps:
+        trail = Packet.objects.filter(record_id__lt=top, record_id__gte=floor)
+        wanted |= Q(pk__in=trail.filter(holds(text, "data", "output", "remote_id", loosely=True)).values("record_id"))
+    stretch = newest.filter(wanted, pk__lt=top, pk__gte=floor)
     found = list(stretch.exclude(pk__in=[each.pk for each in exact])[:MOST])
     if len(found) == MOST:
         floor = found[-1].pk

@@ -13,7 +13,8 @@ from config.admin.funnel_sample import sample
 from config.admin.spending import spending
 from funnels.graph import Graph, branches
 from funnels.models import Funnel, Processor
-from processors import registry
+from funnels.windows import WEEKDAYS
+from processors import registry, spans
 from processors.failures import Broken
 from scheduling.models import Schedule
 
@@ -59,7 +60,21 @@ def _step(processor: Processor, graph: Graph, live: dict[str, Any] | None) -> di
         "kind": kind.title if kind else processor.kind,
         "branches": branches(processor) if kind else [],
         "links": graph.links_to(processor),
+        "timing": _timing(processor, graph.funnel),
     }
+
+
+def _timing(processor: Processor, funnel: Funnel) -> list[tuple[Any, Any]]:
+    window = processor.window
+    days = ", ".join(str(WEEKDAYS[day]) for day in window.days) if window and len(window.days) < 7 else ""
+    settings = [
+        (_("wait after the previous step"), processor.delay and spans.as_text(processor.delay)),
+        (_("wait until"), processor.run_at and when(processor.run_at, funnel.zone)),
+        (_("window"), window and f"{window.opens:%H:%M}–{window.closes:%H:%M} {window.zone}"),
+        (_("window days"), days),
+        (_("records an hour"), processor.hourly_limit),
+    ]
+    return [(label, value) for label, value in settings if value]
 
 
 def _curl(source: Processor, graph: Graph) -> str:

@@ -98,8 +98,10 @@ class ProcessorAdmin(EditorAdmin):
             section(form, None, ["name", "mode", "read_back"]),
             *kind_layout.sections(request, settings.form, kind.title),
             section(place, _("Place in the funnel")),
-            section(form, _("Timing (%(zone)s)") % {"zone": funnel.time_zone}, TIMING, folded=True),
-            section(form, _("Limits and cost"), LIMITS, folded=True),
+            section(
+                form, _("Timing (%(zone)s)") % {"zone": funnel.time_zone}, TIMING, folded=_is_default(processor, TIMING)
+            ),
+            section(form, _("Limits and cost"), LIMITS, folded=_is_default(processor, LIMITS)),
         ]
         return self.form_page(
             request,
@@ -152,6 +154,11 @@ def _free_name(processor: Processor) -> str:
     taken = set(processor.funnel.processors.present().values_list("name", flat=True))
     names = (f"{title} {number}" if number > 1 else title for number in count(1))
     return next(name for name in names if name not in taken)
+
+
+def _is_default(processor: Processor, names: list[str]) -> bool:
+    blank = Processor()
+    return all(getattr(processor, name) == getattr(blank, name) for name in names)
 
 
 def _needless_fields(processor: Processor) -> list[str]:

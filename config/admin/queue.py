@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy
 from config.admin.common import Tone, badge, link_to, when
 from config.admin.correction import CorrectionForm
 from config.admin.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, list_address, short
-from config.admin.queue_list import CauseFilter, StatusFilter, causes
+from config.admin.queue_list import CauseFilter, OutdatedFilter, StatusFilter, causes
 from config.admin.records import glimpse
 from config.admin.values import as_json
 from funnels.models import Packet, Record
@@ -55,7 +55,14 @@ class QueueEntryAdmin(OperationsAdmin):
     when_empty = gettext_lazy("Nothing here. A record that cannot be handled is kept in this queue, whole.")
     list_display = ["time", "funnel_link", "step", "record_key", "contents", "trouble", "review"]
     list_display_links = ["time", "record_key"]
-    list_filter = [CauseFilter, StatusFilter, ("funnel", FunnelFilter), "failure", ("processor", ProcessorFilter)]
+    list_filter = [
+        CauseFilter,
+        StatusFilter,
+        ("funnel", FunnelFilter),
+        "failure",
+        ("processor", ProcessorFilter),
+        OutdatedFilter,
+    ]
     search_fields = ["key", "error", "body", "data", "corrected"]
     search_help_text = gettext_lazy("By key, error or any value in the body. A phone is found however it was typed.")
     actions = ["reprocess", "dismiss"]
@@ -192,6 +199,7 @@ class QueueEntryAdmin(OperationsAdmin):
         return {
             "choices": self._choices(entry) if self.has_operate_permission(request) else set(),
             "self_healing": queue.self_healing(QueueEntry.objects.filter(pk=entry.pk)).exists(),
+            "outdated": queue.outdated(QueueEntry.objects.filter(pk=entry.pk)).exists(),
             "version": version(entry),
             "form": CorrectionForm(entry, request.POST or None),
             "body": as_json(entry.body),

@@ -50,6 +50,17 @@ class CauseFilter(admin.SimpleListFilter):
         return queryset.filter(cause=storable(self.value() or ""))
 
 
+class OutdatedFilter(admin.SimpleListFilter):
+    title = _("revision")
+    parameter_name = "outdated"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("yes", _("A newer one has passed"))]
+
+    def queryset(self, request: HttpRequest, queryset: Entries) -> Entries:
+        return queue.outdated(queryset) if self.value() else queryset
+
+
 def causes(changelist: Any) -> dict[str, Any]:
     """The largest groups among the entries that match, each with the address of its entries."""
     grouped = changelist.queryset.prefetch_related(None).values("cause", "failure", "processor_id")
@@ -65,5 +76,9 @@ def causes(changelist: Any) -> dict[str, Any]:
             oldest=when(group["oldest"], step.funnel.zone),
             address=changelist.get_query_string(filters),
         )
-    self_healing = queue.self_healing(changelist.queryset).count()
-    return {"causes": shown, "other_causes": len(groups) - len(shown), "self_healing": self_healing}
+    return {
+        "causes": shown,
+        "other_causes": len(groups) - len(shown),
+        "self_healing": queue.self_healing(changelist.queryset).count(),
+        "outdated": queue.outdated(changelist.queryset).count(),
+    }

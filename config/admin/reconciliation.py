@@ -20,7 +20,7 @@ from config.admin.common import when
 from config.admin.operations import OperationsAdmin, list_address
 from funnels.models import DayTotal, Funnel, Record
 from reliability import large_days, read_back, reconciliation
-from reliability.models import DailyReport, IdempotencyKey
+from reliability.models import DailyReport
 from reliability.reconciliation import LINES, Balance
 
 PROBLEMS_SHOWN = 200
@@ -94,12 +94,12 @@ def month(funnel: Funnel, shown: Balance) -> list[Balance]:
 
 
 def compare(funnel: Funnel, day: date) -> dict[str, Any]:
-    sent = IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day, state=IdempotencyKey.State.DONE)
-    comparable = sent.exclude(sent=None).filter(processor__removed_at=None).exists()
-    found = [{"funnel": funnel, **problem} for problem in read_back.check_day(funnel, day)]
+    comparable = read_back.of_day(funnel, day).exists()
+    problems, left = read_back.begin_day(funnel, day)
+    found = [{"funnel": funnel, **problem} for problem in problems]
     # What differs has gone to the queue, so a final report no longer holds.
     reconciliation.refresh(funnel, day)
-    return {"comparable": comparable, "problems": found[:PROBLEMS_SHOWN], "count": len(found)}
+    return {"comparable": comparable, "problems": found[:PROBLEMS_SHOWN], "count": len(found), "left": left}
 
 
 def report(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Built-in tables and their rows."""
 
+from collections import Counter
 from typing import Any
 
 from django.contrib import admin
@@ -14,7 +15,9 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.common import allowed, when
 from config.admin.editor import EditorAdmin, page_of, posted, section
+from config.admin.kind_layout import READING
 from config.admin.row_form import RowForm
+from config.admin.table_import import TableImportForm
 from config.admin.values import as_text
 from processors.models import Row, Table
 from scheduling import events
@@ -44,6 +47,9 @@ class TableAdmin(EditorAdmin):
         return [
             path("<int:object_id>/rows/add/", view, name="processors_table_add_row"),
             path("<int:object_id>/rows/<int:row_id>/", view, name="processors_table_row"),
+            path(
+                "<int:object_id>/import/", self.admin_site.admin_view(self.import_view), name="processors_table_import"
+            ),
             *super().get_urls(),
         ]
 
@@ -75,3 +81,20 @@ class TableAdmin(EditorAdmin):
             return redirect(page_of(table))
         title, may_save = row.key or _("Add a row"), request.user.has_perm(permission)
         return self.form_page(request, title, [section(form, None)], table, may_save=may_save)
+
+    def import_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        allowed(request, "processors.add_row", "processors.change_row")
+        table, form = self.find(request, object_id), TableImportForm(posted(request), request.FILES or None)
+        if form.is_valid():
+            events.write_rows(table.name, form.writes)
+            results = Counter(write.result for write in form.writes)
+            done = _("New rows: %(created)d. Changed: %(changed)d. Unchanged: %(same)d.") % results
+            self.log_change(request, table, done)
+            self.message_user(request, done, "success")
+            return redirect(page_of(table))
+        reading = section(form, _("How files are read"), READING, folded=not form.errors)
+        sections, intro = (
+            [section(form, None, ["file", "key_column"]), reading],
+            _("The whole file is taken, or none of it."),
+        )
+        return self.form_page(request, _("Import rows"), sections, table, intro=intro, submit=_("Import"), upload=True)

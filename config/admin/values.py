@@ -33,13 +33,14 @@ def field_for(path: tuple[str, ...], value: Any) -> forms.CharField:
 
 
 def like(old: Any, text: str) -> Any:
-    """Text stays text. In place of a number, a flag or an empty list, whatever reads as JSON is JSON."""
+    """`text` as a number, a flag or a list, if `old` is one and it reads as one. Otherwise it stays text."""
     if old is None or isinstance(old, str):
         return text
     try:
-        return parse(text)
+        value = parse(text)
     except (ValueError, ArithmeticError, RecursionError):
         return text
+    return value if type(value) is type(old) or {type(value), type(old)} == {int, float} else text
 
 
 def put(data: Any, path: tuple[str, ...], value: Any) -> Any:

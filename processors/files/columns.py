@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from processors import dates, numbers
 from processors.files.base import Options, Unreadable, shown
-from processors.paths import fold
+from processors.paths import Data, fold
 
 # This many values decide what a column holds.
 _SAMPLE = 1000
@@ -64,7 +64,24 @@ _OCTET = r"(?:1\d\d|2[0-4]\d|25[0-5]|\d\d?)"
 _ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.)\d\d?\.\d\d?\.\d\d")
 _WITH_CLOCK = re.compile(r"([0-9./-]+)[ T]([01]?[0-9]|2[0-3])(:[0-5][0-9])(:[0-5][0-9])?")
+_ENDS_IN_ZERO = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
 _ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?[.,Z+-]")
+
+
+@lru_cache(maxsize=1024)
+def _names_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.search(fold(name)))
+
+
+def without_idle_zeros(row: Data, text_columns: Sequence[str]) -> Data:
+    """`row` with 12.5 for 12.50. A CSV has a number as the sheet showed it, and a workbook has its value."""
+    bare = {
+        name: value.rstrip("0").rstrip(".")
+        for name, value in row.items()
+        if isinstance(value, str) and _ENDS_IN_ZERO.fullmatch(value) and not _names_identifier(name)
+        if fold(name) not in map(fold, text_columns)
+    }
+    return row | bare if bare else row
 
 
 def _kind_of(value: str) -> str:
@@ -85,7 +102,7 @@ class Column:
         self.signs: dict[str, dict[str, tuple[int, str]]] = {"number": {}, "date": {}}
         if fold(name) in map(fold, options.text_columns):
             self.signs = {}
-        elif _IDENTIFIER.search(fold(name)):
+        elif _names_identifier(name):
             del self.signs["number"]
 
     def see(self, cells: Sequence[str], rows: Sequence[int]) -> None:

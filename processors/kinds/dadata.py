@@ -1,15 +1,21 @@
 import re
+from datetime import timedelta
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
+from processors import memos
 from processors.contract import Arrival, Item, Outcome, Step
 from processors.failures import Invalid
 from processors.fields import ConnectionField, ListField, TemplateField
 from processors.forms import SettingsForm
 from processors.paging import ListForm, SearchSource
+from processors.paths import Data
+from storage.text import digest
 
 MOST_HITS = 20
+# Long enough for a run after its dry run, and short enough for a register that changes daily.
+REMEMBERED = timedelta(days=1)
 
 
 class CompanyForm(SettingsForm):
@@ -39,15 +45,23 @@ class Company(Step):
             if not re.fullmatch(r"\d{10}|\d{12,13}|\d{15}", number, re.ASCII):
                 problem = _("“%(number)s” is not an INN (10 or 12 digits) or an OGRN (13 or 15).")
                 raise Invalid(problem % {"number": number[:80]})
-            # The longer numbers are those of sole traders, who have no branches.
-            branch = {"branch_type": "MAIN"} if len(number) in (10, 13) else {}
-            found = self.context.service.companies("findById", {"query": number, "count": 1, **branch})
+            found = self._find(number)
         if found:
             return Outcome({**item.data, self.config["save_as"]: found[0]})
         miss = _("DaData has no company with the number “%(number)s”.") % {"number": number}
         if self.config["if_missing"] == "invalid":
             raise Invalid(miss)
         return Outcome({**item.data, self.config["save_as"]: None}, note=miss)
+
+    def _find(self, number: str) -> list[Data]:
+        service = self.context.service
+        question = digest("dadata", service.connection.pk, service.config["url"], number)
+        if (found := memos.recall([question], REMEMBERED).get(question)) is None:
+            # The longer numbers are those of sole traders, who have no branches.
+            branch = {"branch_type": "MAIN"} if len(number) in (10, 13) else {}
+            found = service.companies("findById", {"query": number, "count": 1, **branch})
+            memos.remember({question: found})
+        return list(found)
 
 
 class CompanySearchForm(ListForm):

@@ -121,7 +121,7 @@ class Mailbox(PollingSource):
 
     def _rows(self, name: str, content: bytes, heading: Data) -> Iterator[Arrival]:
         stream = io.BytesIO(content)
-        for arrival, _cursor in reader.read(stream, name, reader.survey(stream, options(self.config))):
+        for arrival, _cursor in reader.read(stream, name, reader.survey(stream, options(self.config), name)):
             arrival.meta |= {"from": heading["from"], "subject": heading["subject"]}
             yield arrival
 

@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from processors import mail, numbers, paths, periods, rows
-from processors.contract import Item, Receipt
+from processors.contract import Context, Item, Outcome, Receipt
 from processors.failures import Invalid
 from processors.fields import ListField, TemplateField
 from processors.files import writing
@@ -65,6 +65,11 @@ class Report(mail.MailSend):
     form = ReportForm
     gathers = True
 
+    def __init__(self, config: dict[str, Any], context: Context) -> None:
+        super().__init__(config, context)
+        # By recipients and record's key, the rank of the revision that went into a mail.
+        self._reported: dict[tuple[str, str], str] = {}
+
     def prepare(self, item: Item) -> Data:
         row = rows.row_of(item, self.config["columns"], self.config["attachment"])
         for name in self.config["totals"]:
@@ -90,6 +95,7 @@ class Report(mail.MailSend):
         first = payloads[0]
         if any(mail.once_key(payload["to"]) != mail.once_key(first["to"]) for payload in payloads):
             raise Invalid(gettext("Records with the same once key have different recipients."))
+        self._reported |= {(mail.once_key(first["to"]), key): rank for key, rank in _latest(payloads).items()}
         table = _rows(payloads)
         names = list(dict.fromkeys(name for row in table for name in row))
         files = self._files(table, names, first["file_name"])
@@ -104,6 +110,11 @@ class Report(mail.MailSend):
         markup = _paragraph(first["text"]) + _table(lines) + "".join(map(_paragraph, below))
         return [self.post({**first, "text": text, "html": markup}, key, files)] * len(payloads)
 
+    def after(self, item: Item, receipt: Receipt) -> Outcome:
+        if item.rank < self._reported.get((self.recipient(item), item.key), ""):
+            return Outcome(note=gettext("Superseded by a newer revision."))
+        return super().after(item, receipt)
+
     def _total(self, table: list[Data], name: str) -> str:
         total = sum((numbers.number(paths.child(row, name)) or 0 for row in table), Decimal())
         return gettext("Total %(name)s: %(total)s") % {"name": name, "total": format(total, "f")}
@@ -115,9 +126,13 @@ class Report(mail.MailSend):
         return [(f"{file_name}.{file_format}", stream.getvalue(), writing.CONTENT_TYPES[file_format].split(";")[0])]
 
 
+def _latest(payloads: Sequence[Data]) -> dict[str, str]:
+    return dict(sorted((each["record"], each["rank"]) for each in payloads))
+
+
 def _rows(payloads: Sequence[Data]) -> list[Data]:
     """A record that came again while the report waited, or by two paths, must not be added up twice."""
-    latest = dict(sorted((each["record"], each["rank"]) for each in payloads))
+    latest = _latest(payloads)
     current = (each for each in payloads if each["rank"] == latest[each["record"]])
     return list({(each["record"], dumps(each["row"])): each["row"] for each in current}.values())
 

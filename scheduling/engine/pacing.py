@@ -38,7 +38,7 @@ def release_share(job: Job) -> None:
 
 
 def in_pace(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[Parcel]:
-    """As many as the step's own limit allows now. The others are parked, a minute's share to a minute."""
+    """As many as the step's own limit allows now. The others are parked until their earliest turn."""
     if not parcels or not (limit := job.processor.hourly_limit):
         return parcels
     paced = [parcel for parcel in parcels if not parcel.rush]
@@ -47,7 +47,8 @@ def in_pace(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[P
         job.progress.refresh_from_db(fields=["paced"])
         granted, due = _take(job, len(paced), limit, [])
     for place, parcel in enumerate(paced[granted:]):
-        results[parcel.id] = Wait(due + timedelta(minutes=place // _share(limit)), Reason.HOURLY)
+        hours, rest = divmod(place, limit)
+        results[parcel.id] = Wait(due + timedelta(hours=hours, minutes=rest // _share(limit)), Reason.HOURLY)
     return [parcel for parcel in parcels if parcel.id not in results]
 
 

@@ -144,6 +144,7 @@ class _Settlement:
             return
         self._count(handled=1)
         self.run.failed += 1
+        self.run.warning = self.run.warning or _("The first failure: %(error)s") % {"error": failure.message}
         self.run.unanswered += failure.cls in (*PASSING, FailureClass.UNKNOWN)
         if isinstance(reaction, ladder.Queue):
             self._queue(parcel, reaction.failure)

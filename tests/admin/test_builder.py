@@ -3,6 +3,7 @@ from django.contrib.auth.models import Permission
 from django.urls import reverse
 
 from config.admin.editor import page_of
+from config.admin.values import like
 from funnels.models import Funnel, Link, Processor
 from processors import registry
 from processors.models import Connection, Row, Table
@@ -183,3 +184,21 @@ def test_a_table_is_searched_and_deleted(web):
 def test_the_index_says_when_mail_is_only_saved(web, settings, saved):
     settings.SLUICE_MAIL_IS_SAVED = saved
     assert ("EMAIL_URL" in web.get("/admin/").text) is saved
+
+
+@pytest.mark.parametrize(
+    ("old", "typed", "new"),
+    [(5, "6.5", 6.5), (5, "[6]", "[6]"), (5, "true", "true"), (True, "false", False), ([], "[1]", [1])],
+)
+def test_a_typed_value_keeps_its_type_or_is_text(old, typed, new):
+    assert repr(like(old, typed)) == repr(new)
+
+
+def test_a_steps_timing_is_in_sight_once_it_is_set(sluice, web):
+    window = {"from": "10:00", "to": "18:00", "days": ["mon", "tue"]}
+    funnel = sluice.load(FORM, LABEL, step(SAVE, delay="3d", window=window, hourly_limit=50))
+    pages = [web.get(page_of(funnel.processors.get(name=name))) for name in ("label", "save")]
+    assert [sum(each.is_collapsible for each in page.context["sections"]) for page in pages] == [2, 0]
+    text = web.get(page_of(funnel)).text
+    for line in ("previous step: 3d", "10:00–18:00 Europe/Moscow", "Monday, Tuesday", "Records an hour: 50"):
+        assert line in text

@@ -8,7 +8,7 @@ from config.admin import finder
 from funnels.models import Funnel
 from reliability import overview
 from reliability.models import Contact
-from tests.driver import FORM, SAVE, step
+from tests.driver import FORM, LABEL, SAVE, step
 from tests.factories import UserFactory
 
 CLEAN = {"name": "clean", "kind": "validate", "config": {"required": ["phone"]}}
@@ -110,3 +110,12 @@ def test_a_chosen_language_outlives_its_cookie(web):
     assert '<html lang="ru"' in web.get("/admin/").text
     web.cookies["django_language"] = "en"
     assert '<html lang="en"' in web.get("/admin/").text
+
+
+def test_a_value_that_a_step_added_is_found_when_asked_for(sluice, web):
+    sluice.load(FORM, LABEL, SAVE)
+    sluice.post([{"id": 7}, {"id": 8}])
+    sluice.drain()
+    assert found(web, q="lead 7") == ([], 0)
+    assert "steps=1" in web.get("/admin/find/", {"q": "lead 7"}).text
+    assert found(web, q="lead 7", steps=1) == (["7"], 0)

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from reliability.models import QueueEntry
 from tests.admin.test_operations import act_on_all, arrive, listing
-from tests.driver import FORM, SAVE, UPLOAD
+from tests.driver import FORM, SAVE, UPLOAD, step
 from tests.factories import UserFactory
 from tests.sheets import xlsx_rows
 
@@ -87,3 +87,21 @@ def test_the_command_exports_the_source_file_and_row(sluice, tmp_path):
     assert ".csv or .xlsx" in sluice.command("queue", "export", "leads", tmp_path / "out.pdf", status=2)
     assert "Cannot write" in sluice.command("queue", "export", "leads", tmp_path / "no" / "out.csv", status=2)
     assert "needs a file" in sluice.command("queue", "export", "leads", status=2)
+
+
+def test_an_entry_is_outdated_once_a_newer_revision_has_passed_its_step(queued, sluice, web):
+    arrive(sluice, {**LEADS[0], "mail": "a@example.com"}, {**LEADS[1], "mail": "still wrong"})
+    assert keys(web, "?outdated=yes") == ["a"]
+    pages = [web.get(f"{listing(QueueEntry)}{entry.pk}/change/").text for entry in QueueEntry.objects.order_by("id")]
+    assert ["has since passed this step" in text for text in pages] == [True, False, False, False]
+
+
+def test_a_late_arrival_with_an_older_version_outdates_nothing(sluice, web):
+    sluice.load(step(FORM, {"version": "{{ v }}"}), CLEAN, SAVE)
+    arrive(sluice, {**LEADS[0], "v": 2})
+    arrive(sluice, {**LEADS[0], "v": 1, "mail": "a@example.com"})
+    assert (keys(web, ""), keys(web, "?outdated=yes")) == (["a"], [])
+
+
+def test_the_run_log_names_the_first_failure(queued, sluice):
+    assert sluice.runs("clean")[0]["warning"].startswith("The first failure: mail: “one”")

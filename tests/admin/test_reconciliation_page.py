@@ -1,7 +1,7 @@
 from django.contrib.auth.models import Permission
 
 from funnels.models import Packet
-from reliability import reconciliation
+from reliability import read_back, reconciliation
 from reliability.models import DailyReport
 from tests.admin.test_operations import arrive, listing
 from tests.driver import DEAL, FORM, SAVE, step
@@ -54,3 +54,15 @@ def test_read_back_names_the_keys_that_differ(sluice, crm, web):
     viewer.user_permissions.set(Permission.objects.filter(codename__startswith="view_"))
     web.force_login(viewer)
     assert (web.get(address).status_code, web.post(address).status_code) == (200, 403)
+
+
+def test_what_the_page_cannot_wait_for_is_read_back_by_the_tick(sluice, crm, web, monkeypatch):
+    funnel = sluice.load(FORM, DEAL, crm=crm)
+    arrive(sluice, {"id": 1, "name": "Ann"}, {"id": 2, "name": "Bob"})
+    next(deal for deal in crm.deals.values() if deal["name"] == "Bob")["name"] = "Rob"
+    with monkeypatch.context() as patch:
+        patch.setattr(read_back, "TICK_SECONDS", -1)
+        text = web.post(listing(DailyReport, f"?funnel__id__exact={funnel.pk}")).text
+    assert ("Still to be read back: 2." in text, "found no differences" in text) == (True, False)
+    sluice.drain()
+    assert [entry["key"] for entry in sluice.queue()] == ["2"]

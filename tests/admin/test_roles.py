@@ -61,6 +61,7 @@ PAGES = {
     "funnels_processor_changelist": (STAFF, STAFF),
     "processors_connection_test": (NOBODY, ADMIN),
     "processors_table_add_row": (BUILDER, BUILDER),
+    "processors_table_import": (BUILDER, BUILDER),
     "processors_table_row": (VIEWER, BUILDER),
     "reliability_dailyreport_changelist": (VIEWER, OPERATOR),
     "reliability_queueentry_export": (VIEWER, VIEWER),

@@ -55,7 +55,7 @@ def test_a_dry_run_shows_what_would_be_sent(sluice, web, crm):
     assert "no records to try" in web.post(url, {"on": "records"}).text
     assert "less than or equal to 50" in web.post(url, {"on": "records", "limit": 51}).text
     reply = web.post(url, {"on": "sample", "sample-name": "id", "sample-value": "7"})
-    assert [counts[3] for _step, counts in reply.context["steps"]] == [0, 0, 1]
+    assert [counts[4] for _step, counts in reply.context["steps"]] == [0, 0, 1]
     assert ("lead 7" in reply.text, Record.objects.count()) == (True, 0)
 
 

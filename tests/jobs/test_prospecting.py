@@ -48,7 +48,6 @@ def test_what_the_model_picks_and_a_person_approves_reaches_the_crm(sluice, cloc
 
     tried = sluice.command("run_funnel", "leads", "--dry-run", "--limit", 20)
     assert (tried.count("known: Goes to Yes, and ends there."), tried.count("fits: Goes to Yes.")) == (16, 2)
-    dadata.calls.clear()
 
     clock.set("2027-03-02 07:00")
     sluice.drain()

@@ -10,7 +10,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from tests.driver import SAVE
+from tests.driver import SAVE, UPLOAD, step
 from tests.sheets import xlsx_rows
 
 PRICE = "Цена, руб."
@@ -57,8 +57,8 @@ def test_an_uploads_dry_run_knows_the_file_and_the_row(sluice, admin_client):
     assert [path.key for path in tried.paths] == ["prices.csv:4", "prices.csv:5"]
 
 
-@pytest.mark.parametrize("saved", [as_csv, as_xlsx])
-def test_the_rejects_are_exported_and_only_their_corrections_move(sluice, admin, client, saved):
+@pytest.mark.parametrize(("saved", "saved_again"), [(as_csv, as_xlsx), (as_xlsx, as_csv)])
+def test_the_rejects_are_exported_and_only_their_corrections_move(sluice, admin, client, saved, saved_again):
     client.force_login(admin)
     funnel = sluice.load(SOURCE, CHECK, SAVE, amount_field=PRICE)
     files = reverse("admin:funnels_files", args=[funnel.processors.get(name="file").pk])
@@ -79,7 +79,23 @@ def test_the_rejects_are_exported_and_only_their_corrections_move(sluice, admin,
     header, *rejects = xlsx_rows(io.BytesIO(client.get("/admin/reliability/queueentry/export.xlsx").content))
     assert [int(row[header.index("Source row")]) for row in rejects] == [len(TOP) + 1 + index for index in BAD]
 
-    assert "New: 40. Duplicates: 4960." in confirmed(client.post(files, {"file": saved(GOOD)}).url)
+    assert "New: 40. Duplicates: 4960." in confirmed(client.post(files, {"file": saved_again(GOOD)}).url)
     day = sluice.json("reconcile", "leads")
     assert (day["counts"]["delivered"], day["counts"]["lost"]) == (5000, 0)
     assert Decimal(day["amounts"]["delivered"]) == sum(row[2] for row in GOOD)
+
+    assert "a newer revision has since passed: 32." in client.get("/admin/reliability/queueentry/").text
+    assert "Dismissed: 32." in sluice.command("queue", "dismiss", "leads", "--outdated", "--reason", "Corrected")
+    assert [entry["data"]["Артикул"] for entry in sluice.queue()] == [""] * 8
+
+
+@pytest.mark.parametrize(
+    ("column", "config", "revisions"),
+    [("price", {}, 1), ("version", {}, 2), ("chapter", {"text_columns": ["Chapter"]}, 2)],
+)
+def test_zeros_at_the_end_are_a_change_only_where_the_column_is_no_quantity(sluice, column, config, revisions):
+    sluice.load(step(UPLOAD, config), SAVE)
+    for name, value in (("first.csv", "1.1"), ("second.csv", "1.10")):
+        sluice.write_csv([{"id": 1, column: value}], name)
+        sluice.run()
+    assert len(sluice.json("trace", "leads", "1")["revisions"]) == revisions

@@ -152,3 +152,16 @@ def test_records_wait_out_a_used_up_day(sluice, vendor, clock):
     clock.advance(days=1)
     sluice.drain()
     assert (len(sluice.table()), sluice.queue()) == (3, [])
+
+
+@dadata
+def test_a_company_is_asked_for_once_a_day_dry_run_or_not(sluice, vendor, clock):
+    vendor.load(before=[FORM])
+    sluice.post({"id": 1, "inn": 7700000000})
+    sluice.command("run_funnel", "leads", "--dry-run")
+    sluice.drain()
+    assert (len(sluice.table()), len(vendor.calls)) == (1, 1)
+    clock.advance(hours=25)
+    sluice.post({"id": 2, "inn": 7700000000})
+    sluice.drain()
+    assert (len(sluice.table()), len(vendor.calls)) == (2, 2)

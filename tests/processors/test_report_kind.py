@@ -114,6 +114,8 @@ def test_a_record_that_came_again_or_by_two_paths_is_one_row(sluice, mailbox):
     sluice.drain()
     sluice.run()
     assert ["Total Amount: 12" in text_of(mail) for mail in reports(mailbox)] == [True]
+    revisions = sluice.json("trace", "leads", "1")["revisions"]
+    assert ["Superseded" in each["steps"][-1]["explanation"] for each in revisions] == [True, False]
 
 
 @pytest.mark.parametrize(("given", "name"), [("", "report-2027-W09.xlsx"), ("{{ name }}", "_._Анна_1.xlsx")])

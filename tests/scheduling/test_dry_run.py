@@ -68,15 +68,16 @@ def last_words(funnel, *samples):
     return [path.visits[-1].summary for path in dry_run.funnel(funnel, samples=samples).paths]
 
 
-def test_a_duplicate_counts_as_stopped_and_not_as_sent(sluice):
+def test_a_duplicate_counts_as_neither_filtered_nor_sent(sluice):
     funnel = sluice.load(FORM, SAVE)
     result = dry_run.funnel(funnel, samples=[{"id": 1}, {"id": 1}])
-    assert [(visit.is_stopped, visit.is_sent) for visit in result.visits] == [
+    assert [(visit.is_duplicate_arrival, visit.is_sent) for visit in result.visits] == [
         (False, False),
         (False, True),
         (True, False),
         (False, False),
     ]
+    assert not any(visit.is_filtered for visit in result.visits)
     assert result.visits[-1].summary == "Would be sent, if it were new."
 
 

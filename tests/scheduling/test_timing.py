@@ -190,3 +190,11 @@ def test_packets_held_by_a_steps_limit_follow_a_new_delay_at_once(sluice, clock)
     sluice.load(FORM, step(SAVE, hourly_limit=1, delay="1d"))
     sluice.drain()
     assert [each["due_at"] for each in parked(sluice)] == ["2027-03-02T08:30:00+03:00"]
+
+
+def test_the_time_shown_under_a_steps_limit_allows_for_full_hours(sluice, clock):
+    sluice.load(FORM, step(SAVE, hourly_limit=2))
+    sluice.post([{"id": number} for number in range(6)])
+    sluice.drain()
+    assert [each["due_at"][11:16] for each in parked(sluice)] == ["08:31", "08:32", "09:31", "09:32", "10:31"]
+    assert parked(sluice)[-1]["why"].endswith("at least.")

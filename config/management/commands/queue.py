@@ -24,19 +24,21 @@ class Command(base.Command):
         parser.add_argument("slug")
         parser.add_argument("file", nargs="?", type=Path, help="for export: a name that ends in .csv or .xlsx")
         parser.add_argument("--id", type=int, action="append", dest="ids", default=[], metavar="N")
+        parser.add_argument("--outdated", action="store_true", help="only where a newer revision has passed the step")
         parser.add_argument("--set", action="append", dest="changes", default=[], metavar="FIELD=VALUE")
         parser.add_argument("--reason", default="", metavar="TEXT")
         base.add_json(parser)
 
     def handle(self, action: str, slug: str, ids: list[int], **options: Any) -> None:
         funnel = base.find_funnel(slug)
-        if action in ("dismiss", "confirm") and not ids:
+        if not ids and (action == "confirm" or (action == "dismiss" and not options["outdated"])):
             raise base.wrong_input(_("Say which entry, with --id."))
         if options["changes"] and not (ids and action == "reprocess"):
             raise base.wrong_input(_("--set goes with reprocess, and needs an --id."))
         if bool(options["file"]) != (action == "export"):
             raise base.wrong_input(_("export needs a file's name, and the other actions take none."))
         entries = chosen(funnel, ids, replayable=action == "reprocess")
+        entries = queue.outdated(entries) if options["outdated"] else entries
         if action == "list":
             self.list(entries, options["json"])
             return
