@@ -19,7 +19,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from processors import network
+from processors import deadlines, network
 from processors.failures import Broken, Invalid, Unavailable
 from storage.text import parse
 
@@ -62,7 +62,7 @@ class Reply:
 
 
 class _Call:
-    """One call's progress. No timeout of urllib3's is total, so a timer shuts the socket instead."""
+    """One call's progress. No timeout of urllib3's is total, so a deadline shuts the socket instead."""
 
     def __init__(self, changes: bool) -> None:
         self.changes = changes
@@ -131,12 +131,10 @@ def request(
 ) -> Reply:
     """One exchange, with no retry and no redirect. Any reply is returned, whatever its status."""
     call = _current.call = _Call(changes)
-    timer = threading.Timer(DEADLINE_SECONDS, call.expire)
-    timer.daemon = True
-    timer.start()
     try:
-        reply = _exchange(method, url, {"User-Agent": "Sluice", **headers}, body)
-        # Headers cut short by the timer read as an empty success.
+        with deadlines.after(DEADLINE_SECONDS, call.expire):
+            reply = _exchange(method, url, {"User-Agent": "Sluice", **headers}, body)
+        # Headers cut short by the deadline read as an empty success.
         if call.expired:
             raise TimeoutError
         return reply
@@ -144,8 +142,6 @@ def request(
         raise Broken(_("The address is not valid.")) from None
     except (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
         raise Unavailable(_why(error, call), uncertain=call.sent) from None
-    finally:
-        timer.cancel()
 
 
 def _exchange(method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Reply:

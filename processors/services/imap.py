@@ -3,7 +3,6 @@ import imaplib
 import re
 import socket
 import ssl
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -13,7 +12,7 @@ from django import forms
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from processors import http, network
+from processors import deadlines, http, network
 from processors.failures import Broken, CredentialsRefused, Unavailable
 from processors.fields import SecretField
 from processors.files.base import MEGABYTE
@@ -46,13 +45,8 @@ class _Client(imaplib.IMAP4):
         return ssl.create_default_context().wrap_socket(opened, server_hostname=self.host) if self.encrypted else opened
 
     def _command_complete(self, name: str, tag: bytes) -> Any:
-        timer = threading.Timer(COMMAND_SECONDS, self._cut)
-        timer.daemon = True
-        timer.start()
-        try:
+        with deadlines.after(COMMAND_SECONDS, self._cut):
             return super()._command_complete(name, tag)  # type: ignore[misc]
-        finally:
-            timer.cancel()
 
     def _cut(self) -> None:
         with suppress(OSError):

@@ -1,0 +1,49 @@
+"""Deadlines for calls that block. One thread keeps them all, as starting a timer for each call takes a millisecond."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+
+@contextmanager
+def after(seconds: float, cut: Callable[[], None]) -> Iterator[None]:
+    """Calls `cut` if the block is still running then. It must be quick, and raise nothing."""
+    keeper, due, token = _keeper(os.getpid()), time.monotonic() + seconds, object()
+    with keeper.changed:
+        keeper.pending[token] = due, cut
+        if due < keeper.wakes_at:
+            keeper.changed.notify()
+    try:
+        yield
+    finally:
+        with keeper.changed:
+            keeper.pending.pop(token, None)
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.pending: dict[object, tuple[float, Callable[[], None]]] = {}
+        self.wakes_at = math.inf
+        threading.Thread(target=self._keep, daemon=True).start()
+
+    def _keep(self) -> None:
+        with self.changed:
+            while True:
+                now = time.monotonic()
+                for token, (due, cut) in list(self.pending.items()):
+                    if due <= now:
+                        del self.pending[token]
+                        cut()
+                self.wakes_at = min((due for due, _cut in self.pending.values()), default=math.inf)
+                self.changed.wait(self.wakes_at - now if self.pending else None)
+
+
+@cache
+def _keeper(_pid: int) -> _Keeper:
+    """One a process: a forked worker has none of its parent's threads."""
+    return _Keeper()
