@@ -13,7 +13,7 @@ from scheduling.engine.job import Job
 from storage import bulk
 
 LOCAL_BATCH = 2000
-CALLING_BATCH = 200
+CALLING_BATCH = 400
 # After this many interruptions a packet goes alone, to find the one that kills its worker.
 SUSPECT = 2
 
