@@ -75,6 +75,13 @@ def test_short_statements_keep_their_plans_but_none_that_reads_a_bulk_table(slui
     assert not [text for text in kept if re.search(rf"(FROM|JOIN|UPDATE) ({BULK})\b", text)]
 
 
+def test_the_query_log_names_a_statement_however_often_it_has_run(db, django_assert_num_queries):
+    with django_assert_num_queries(8) as made:
+        for number in range(8):
+            sql.prepared("SELECT id FROM funnels_run WHERE id = %s", number)
+    assert [query["sql"].partition(" WHERE")[0] for query in made] == ["SELECT id FROM funnels_run"] * 8
+
+
 def test_a_batch_of_900_makes_no_more_queries_than_one_of_20(sluice):
     counts = []
     for slug, rows in (("few", 20), ("many", 900)):

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, Self
 
-from django.db.backends.postgresql import base
+from django.db.backends.postgresql import base, operations
 from django.db.backends.utils import CursorWrapper
 from psycopg import RawCursor
 
@@ -19,7 +19,14 @@ def _numbered(statement: str, values: int) -> str:
     return statement % tuple(f"${number}" for number in range(1, values + 1))
 
 
+class DatabaseOperations(operations.DatabaseOperations):
+    def last_executed_query(self, cursor: Any, sql: Any, params: Any) -> str:
+        """For the query log: psycopg does not remember the text of a statement that ran by its prepared name."""
+        return super().last_executed_query(cursor, sql, params) or sql
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
+    ops_class = DatabaseOperations
     _preparing: Any = None
 
     def preparing_cursor(self) -> CursorWrapper:
