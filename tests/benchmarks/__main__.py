@@ -7,6 +7,7 @@ import signal
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,27 +54,41 @@ def medians(title, takes):
     return {(title, name): value for name, value in figures.items()}
 
 
-def measure_all(postgres):
+def with_steal(measure, *arguments):
+    """Its figures, and how much of the cores' time a virtual machine's host kept back meanwhile."""
+
+    def ticks():
+        return [int(each) for each in Path("/proc/stat").read_text().split()[1:9]]
+
+    before, figures = ticks(), measure(*arguments)
+    spent = [now - then for now, then in zip(ticks(), before, strict=True)]
+    return figures | {"steal, %": 100 * spent[-1] / sum(spent)}
+
+
+def measure_all(postgres, peers_server):
     figures = {}
     for measure, repeats in measures.MEASURES.items():
         if options.only and measure.__name__ not in options.only:
             continue
-        takes, limits = [], []
+        takes = defaultdict(list)
         for _repeat in range(options.repeats or repeats):
-            # In turns, so that both meet the machine in the same mood.
+            # In turns, so that both sides of a ratio meet the machine in the same mood.
             if measure is measures.bulk:
-                limits.append(bare_drivers(postgres))
+                takes["limit"].append(with_steal(bare_drivers, postgres))
+            if measure is measures.event and peers_server and options.peer:
+                takes["peer"].append(with_steal(peer, peers_server))
             with installed(postgres) as site:
-                takes.append(measure(site))
-        figures |= (medians("limit", limits) if limits else {}) | medians(measure.__name__, takes)
+                takes[measure.__name__].append(with_steal(measure, site))
+        for title, taken in takes.items():
+            figures |= medians(title, taken)
     return figures
 
 
 parser = argparse.ArgumentParser(prog="make bench", description="Measure Sluice, the bare drivers and DBOS.")
 parser.add_argument("--database", choices=["sqlite", "postgresql"], help="both by default")
-parser.add_argument("--only", nargs="+", choices=["peer", *(each.__name__ for each in measures.MEASURES)])
+parser.add_argument("--only", nargs="+", choices=[each.__name__ for each in measures.MEASURES])
 parser.add_argument("--repeats", type=int)
-parser.add_argument("--peer", metavar="PYTHON", help="the interpreter that has DBOS")
+parser.add_argument("--peer", metavar="PYTHON", help="the interpreter that has DBOS, which is measured beside `event`")
 options = parser.parse_args()
 if options.database != "sqlite" and not programs():
     parser.error("PostgreSQL's server programs are not installed. Install them, or pass --database sqlite.")
@@ -81,15 +96,12 @@ if options.database != "sqlite" and not programs():
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}")
 with ExitStack() as stack:
-    server, peers = None, {}
+    server = None
     if options.database != "sqlite":
         (server := stack.enter_context(Postgres(fsync=True))).start()
-        if options.peer and "peer" in (options.only or ["peer"]):
-            print("DBOS on postgresql")
-            peers = medians("peer", [peer(server) for _repeat in range(options.repeats or 3)])
     for database in [options.database] if options.database else ["sqlite", "postgresql"]:
         print(database)
-        found = peers | measure_all(server if database == "postgresql" else None)
+        found = measure_all(server if database == "postgresql" else None, server)
         for title, (ours, other) in RATIOS.items():
             if ours in found and other in found:
                 print(f"  {'ratio':11} {title:32} {found[ours] / found[other]:11.2f}")

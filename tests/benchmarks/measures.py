@@ -128,4 +128,4 @@ def idle(site, seconds=120):
 
 
 # With how many times each is repeated.
-MEASURES = {bulk: 3, event: 1, intake: 3, contention: 1, upsert: 1, million: 1, large: 1, slots: 1, idle: 1}
+MEASURES = {bulk: 3, event: 3, intake: 3, contention: 1, upsert: 1, million: 1, large: 1, slots: 1, idle: 1}
