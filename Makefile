@@ -14,7 +14,7 @@ test: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-# Takes most of an hour. For a part: make bench ARGS="--database sqlite --only bulk event"
+# Takes 40 minutes or more. For a part: make bench ARGS="--database sqlite --only bulk event"
 bench: .venv/.dev .venv/peer/.ready
 	$(BIN)/python -m tests.benchmarks --peer .venv/peer/bin/python $(ARGS)
 

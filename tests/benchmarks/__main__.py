@@ -26,8 +26,8 @@ RATIOS = {
     "bulk, times DBOS": (("bulk", "records a second"), ("peer", "records a second")),
     "event p50, times DBOS": (("event", "p50, ms"), ("peer", "p50, ms")),
     "event p95, times p50": (("event", "p95, ms"), ("event", "p50, ms")),
-    "ten times the records: time": (("million", "seconds"), ("bulk", "seconds")),
-    "ten times the records: memory": (("million", "largest process, MB"), ("bulk", "largest process, MB")),
+    "ten times the records: time": (("million", "seconds"), ("a tenth", "seconds")),
+    "ten times the records: memory": (("million", "largest process, MB"), ("a tenth", "largest process, MB")),
 }
 
 
@@ -77,8 +77,12 @@ def measure_all(postgres, peers_server):
                 takes["limit"].append(with_steal(bare_drivers, postgres))
             if measure is measures.event and peers_server and options.peer:
                 takes["peer"].append(with_steal(peer, peers_server))
-            with installed(postgres) as site:
-                takes[measure.__name__].append(with_steal(measure, site))
+            turns = [(measure.__name__, measure)]
+            if measure is measures.million:
+                turns = [("a tenth", measures.bulk), *turns, ("a tenth", measures.bulk)]
+            for title, turn in turns:
+                with installed(postgres) as site:
+                    takes[title].append(with_steal(turn, site))
         for title, taken in takes.items():
             figures |= medians(title, taken)
     return figures

@@ -32,8 +32,10 @@ def https(settings):
 
 
 @pytest.fixture
-def web(sluice):
+def web(sluice, monkeypatch):
     """A connection to the server that `serve` runs."""
+    # Or its threads would keep their database sessions after the test.
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 0)
     sluice.load(FORM, SAVE)
     server = web_server.listen("127.0.0.1", 0)
     thread = threading.Thread(target=server.run, daemon=True)
