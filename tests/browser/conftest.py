@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from django.db import connection
 from playwright.sync_api import sync_playwright
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -20,6 +21,8 @@ def browser(monkeypatch):
         launched = playwright.chromium.launch(executable_path=path, args=QUIET)
         yield launched
         launched.close()
+        # Under the event loop Django opens a database session of its own, which nothing else can reach to close.
+        connection.close()
 
 
 @pytest.fixture

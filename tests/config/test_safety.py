@@ -15,7 +15,7 @@ from django.db import connection
 from django.test import Client, RequestFactory
 from django.test.utils import CaptureQueriesContext
 
-from config import first_start, proxies, web_server
+from config import first_start, proxies, watchdog, web_server
 from config.home import PROJECT
 from processors.failures import Broken
 from processors.models import Connection
@@ -36,6 +36,8 @@ def web(sluice, monkeypatch):
     """A connection to the server that `serve` runs."""
     # Or its threads would keep their database sessions after the test.
     monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 0)
+    # Loading the application starts it, and it would go on looking at the databases of later tests.
+    monkeypatch.setattr(watchdog, "start", lambda: None)
     sluice.load(FORM, SAVE)
     server = web_server.listen("127.0.0.1", 0)
     thread = threading.Thread(target=server.run, daemon=True)
