@@ -52,7 +52,11 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def respond(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        body = self.rfile.read(length := int(self.headers.get("Content-Length") or 0))
+        if len(body) < length:
+            # The client was killed while sending. A real server does not act on half a request.
+            self.close_connection = True
+            return
         call = Call(self.command, self.path, self.headers, body, timezone.now())
         self.server.fake.calls.append(call)
         answer = self.server.fake.answer(call)
