@@ -42,7 +42,7 @@ def test_the_promises_hold_while_workers_are_killed_and_the_crm_fails(sluice, tm
     # In this process, which saves seconds.
     site.command = command
     storm = Storm(site, seed=1, records=100, strikes=3)
-    with storm.crm.server:
+    with storm.receivers():
         storm.run(300, waits_for_parked=False)
         # The ladder's waits pass on a moved clock.
         for minutes in (3, 15, 30):
@@ -56,12 +56,21 @@ def test_the_promises_hold_while_workers_are_killed_and_the_crm_fails(sluice, tm
     assert figures["revisions"]["sales"]
     assert figures["changes back"]
     assert figures["orders"]
+    assert figures["writes of the two-way sync"]
+    assert figures["sent after the holiday"]
 
     storm.crm.events.append(storm.crm.events[0])
     storm.crm.deals.popitem()
     storm.crm.deals[1]["status"] = "lost"
-    found = set(judge(storm, sluice.json)[1])
-    assert found == {"an event too many", "neither a deal nor queued", "a wrong deal, not queued"}
+    storm.sync.sides["east"].rows[1]["name"] = "an older one"
+    storm.holiday.too_early.append("r0")
+    assert set(judge(storm, sluice.json)[1]) == {
+        "an event too many",
+        "neither a deal nor queued",
+        "a wrong deal, not queued",
+        "a side without the last edits",
+        "sent on a day off",
+    }
 
 
 @pytest.fixture

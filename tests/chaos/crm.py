@@ -1,11 +1,13 @@
-"""The fake CRM on a bad day."""
+"""The fake CRMs on a bad day."""
 
 import hashlib
+import random
 import threading
 import time
 from collections import Counter, defaultdict
 
 from tests.chaos.lean_server import LeanServer
+from tests.fakes.contacts import Contacts
 from tests.fakes.crm import Crm
 from tests.fakes.server import DROP, Answer
 
@@ -84,3 +86,20 @@ class MoodyCrm(Crm):
         if (call.method, call.path) == ("POST", "/deals"):
             self._by_key[answer.body["external_id"]].append(answer.body)
         return answer
+
+
+class MoodyContacts(Contacts):
+    """One side of a two-way sync. It is slow to answer a write, and now and then drops the answer."""
+
+    def __init__(self, seed, address):
+        super().__init__()
+        self.server = LeanServer(address, self.answer)
+        self.url = self.server.url
+        self.dice, self.is_calm = random.Random(seed), False
+        self.after = self._spoil
+
+    def _spoil(self, call):
+        if call.method == "GET" or self.is_calm:
+            return None
+        time.sleep(0.02)
+        return DROP if self.dice.random() < 0.03 else None

@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 
+from tests.chaos import holiday
 from tests.chaos.storm import DEAL_FIELDS, TOKENS
 from tests.receivers.digests import wrong_digests
 from tests.receivers.model import wrong_records, wrong_sends
@@ -28,6 +29,8 @@ def judge(storm, ask):
         # Only the differences, as it reads them again for each fault.
         *wrong_sends(due_events - events, events - due_events, Counter(key for key, _status in queued_events)),
         *wrong_digests(storm.orders, map(json.loads, storm.site.command("export_table", "digests").splitlines())),
+        *storm.sync.wrong_contacts(),
+        *storm.holiday.faults(ask("queue", "list", holiday.SLUG), ask("runs", holiday.SLUG)),
     ]
     broken = defaultdict(list)
     for promise, key, detail in faults:
@@ -55,6 +58,8 @@ def judge(storm, ask):
         "changes back": model.met["change back"],
         "orders": len(storm.orders),
         "records replayed": storm.replayed,
+        "writes of the two-way sync": storm.sync.write_count,
+        "sent after the holiday": len(storm.holiday.received),
         "strikes": dict(Counter(blow for _at, blow in storm.strikes)),
         "calls": crm.call_count,
         "calls by host": {host.name: crm.calls_from[host.address] for host in storm.site.hosts},

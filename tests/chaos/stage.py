@@ -20,5 +20,5 @@ def staged(folder, database, *, lease, network=None, **options):
         if network:
             site.spread_over(network, postgres)
         storm = Storm(site, postgres=postgres, **options)
-        stack.enter_context(storm.crm.server)
+        stack.enter_context(storm.receivers())
         yield storm

@@ -6,18 +6,20 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from django.utils import timezone
 
-from tests.chaos.crm import MoodyCrm
+from tests.chaos import holiday
+from tests.chaos.crm import MoodyContacts, MoodyCrm
 from tests.chaos.host import Host
 from tests.driver import DEAL, FORM, HOOK, PING, UPLOAD, funnel_document, step, write_csv
 from tests.processes import wait_for
 from tests.receivers import digests
 from tests.receivers.model import Model
+from tests.receivers.two_way import Sync
 
 PARALLEL_CALLS = 4
 # By funnel. Both write to the same deals, and only the second writes `manager`.
@@ -30,6 +32,9 @@ PARTITION_LEASES = (1.5, 0.5, 3)
 LAST_KEYS = 5
 KEYS_FOR_AN_ORDER = 20
 ROUNDS_FOR_A_REPLAY = 20
+# Of each side of the two-way sync. Few, so that an edit often follows Sluice's write of the one before.
+CONTACTS = 20
+MOST_READS_BEFORE_REST = 5
 
 
 @dataclass
@@ -67,15 +72,25 @@ class Storm:
         self.strikes, self.partitions, self.left_behind = [], [], []
         self.round, self.model = 0, Model()
         self.orders, self.replayed = [], 0
+        self.sync = Sync({slug: MoodyContacts(f"{seed} {slug}", site.receiver_address) for slug in ("east", "west")})
+        self.holiday = holiday.Holiday(site.receiver_address)
+
+    @contextmanager
+    def receivers(self):
+        with ExitStack() as stack:
+            for receiver in (self.crm, self.holiday, *self.sync.sides.values()):
+                stack.enter_context(receiver.server)
+            yield
 
     def run(self, seconds, *, waits_for_parked=True):
         self.began = time.monotonic()
         self.deadline = self.began + seconds
-        with ThreadPoolExecutor(3) as feeders:
+        senders = (self.post, self.drop_files, self.post_orders, self.edit_contacts, self.post_on_a_holiday)
+        with ThreadPoolExecutor(len(senders)) as feeders:
             try:
                 self.site.open()
                 self.load()
-                feeding = [feeders.submit(each) for each in (self.post, self.drop_files, self.post_orders)]
+                feeding = [feeders.submit(each) for each in senders]
                 try:
                     self.strike_all(feeding)
                 finally:
@@ -86,6 +101,7 @@ class Storm:
                 if self.partitions:
                     self.leave_the_rest_to(self.partitions[-1].host)
                 self.settle(waits_for_parked)
+                self.bring_the_sync_to_rest(waits_for_parked)
                 self.crm.finish_late_writes()
             finally:
                 for partition in self.partitions:
@@ -103,13 +119,21 @@ class Storm:
         self.load_funnel("leads", FORM, UPLOAD, deal("leads", after=sources), ping)
         self.load_funnel("sales", step(FORM, {"token": TOKENS["sales"]}), deal("sales"))
         self.load_funnel("orders", *digests.steps(parallel_runs=2))
+        for slug, steps, connections in self.sync.funnels():
+            self.load_funnel(slug, *steps, connections=connections, auto_reprocess=True)
+        self.load_holiday()
 
-    def load_funnel(self, slug, *steps):
-        document = funnel_document(*steps, crm=self.crm, slug=slug)
-        if self.rate_limit:
+    def load_holiday(self):
+        steps, passport = self.holiday.funnel()
+        self.load_funnel(holiday.SLUG, *steps, **passport)
+
+    def load_funnel(self, slug, *steps, **passport):
+        document = funnel_document(*steps, crm=self.crm, slug=slug, **passport)
+        if self.rate_limit and "crm" in document["connections"]:
             # With no limit of its own, a connection would drop to one call a second after a 429.
             document["connections"]["crm"]["calls_per_second"] = 1000
-        (path := self.site.folder / "funnel.json").write_text(json.dumps(document))
+        path = self.site.folder / f"{slug}.json"
+        path.write_text(json.dumps(document))
         self.site.command("import_funnel", path)
 
     def shares(self, keys, count):
@@ -160,6 +184,28 @@ class Storm:
                     self.replayed += self.site.json("replay", slug, *flags)["records"]
             if number % ROUNDS_FOR_A_REPLAY == ROUNDS_FOR_A_REPLAY - 1:
                 since = timezone.now()
+
+    def edit_contacts(self):
+        dice = random.Random(f"{self.seed} contacts")
+        for _share in self.shares([], self.rounds):
+            for slug in self.sync.sides:
+                for contact in dice.sample(range(CONTACTS), CONTACTS // 4):
+                    self.sync.edit(slug, contact)
+                self.site.command("run_funnel", slug)
+
+    def post_on_a_holiday(self):
+        """Halfway through the strikes, the days off become working days."""
+        for number, rows in enumerate(self.shares(self.keys[::KEYS_FOR_AN_ORDER], self.rounds)):
+            if rows:
+                self.site.post(rows, holiday.TOKEN)
+                self.holiday.posted += [row["id"] for row in rows]
+            if number == self.rounds // 2:
+                wait_for(self.has_parked_for_the_holiday, 300)
+                self.holiday.is_day_off = False
+                self.load_holiday()
+
+    def has_parked_for_the_holiday(self):
+        return self.holiday.too_early or self.site.json("status", holiday.SLUG)["processors"]["ping"]["parked"]
 
     def send(self, slug, rows):
         if rows:
@@ -275,6 +321,8 @@ class Storm:
     def settle(self, waits_for_parked):
         """The CRM recovers, and retries are sent now instead of by the ladder."""
         self.crm.harshness = 0
+        for side in self.sync.sides.values():
+            side.is_calm = True
         while True:
             assert time.monotonic() < self.deadline, "out of time"
             with suppress(AssertionError):
@@ -296,5 +344,16 @@ class Storm:
             else:
                 return
 
+    def bring_the_sync_to_rest(self, waits_for_parked):
+        for _read in range(MOST_READS_BEFORE_REST):
+            writes = self.sync.write_count
+            for slug in self.sync.sides:
+                self.site.command("run_funnel", slug)
+            self.settle(waits_for_parked)
+            if self.sync.write_count == writes:
+                return
+        raise AssertionError("the two-way sync does not come to rest")
+
     def is_reading(self):
-        return any(run["status"] in ("queued", "running") for run in self.site.json("runs", "leads"))
+        runs = (run for slug in ("leads", *self.sync.sides) for run in self.site.json("runs", slug))
+        return any(run["status"] in ("queued", "running") for run in runs)

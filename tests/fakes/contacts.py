@@ -9,7 +9,7 @@ from tests.fakes.server import Answer, FakeServer
 START = datetime(2027, 3, 1, tzinfo=UTC)
 
 
-class FakeContacts(FakeServer):
+class Contacts:
     """`before` and `after` are as in `Crm`. `normalise` maps a field's name to what the CRM makes of its values."""
 
     def __init__(self, first_id=1):
@@ -18,7 +18,7 @@ class FakeContacts(FakeServer):
         # With False, a write is answered with the id alone.
         self.replies_with_row = True
         self.hidden = set()
-        self.writes = []
+        self.writes, self.written_contacts = [], set()
         self.before = self.after = lambda call: None
         self._ids, self._seconds, self._lock = itertools.count(first_id), itertools.count(), threading.RLock()
 
@@ -72,4 +72,9 @@ class FakeContacts(FakeServer):
     def _write(self, row, call):
         self._store(row, call.json)
         self.writes.append(call.json)
+        self.written_contacts.add(row.get("email"))
         return Answer(200, self._shown(row) if self.replies_with_row else {"id": row["id"]})
+
+
+class FakeContacts(Contacts, FakeServer):
+    """The CRM on loopback."""

@@ -1,11 +1,12 @@
 """Whatever happens, and in whatever order, nothing is lost and nothing reaches a receiver twice.
 
 Nor does anything pass a Manual step, leave a Cancel or go outside its window, unless a person said so.
+Beside all that, a two-way sync never writes an echo back.
 """
 
 import os
 from collections import Counter
-from contextlib import closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from datetime import timedelta
 from itertools import count
 
@@ -29,7 +30,9 @@ from scheduling.engine import worker
 from scheduling.periodic.every_second import pulse
 from tests.crashes import POINTS, crashing
 from tests.driver import DEAL, FORM, LABEL, PING, UPLOAD, step
+from tests.fakes.contacts import FakeContacts
 from tests.fakes.server import DROP, Answer
+from tests.receivers.two_way import Sync
 from tests.reliability.permissions import Permissions, only_transitions_write_state
 
 pytestmark = pytest.mark.usefixtures("waits")
@@ -52,13 +55,15 @@ faults = st.one_of(
     st.tuples(st.just("after"), st.sampled_from(LOST_REPLIES)),
 )
 crashes = st.none() | st.tuples(st.sampled_from(list(POINTS)), st.integers(0, 2))
-WINDOW = {"from": "10:00", "to": "18:00"}
+WINDOW = {"from": "10:00", "to": "18:00", "skip_holidays": True}
 edits = st.fixed_dictionaries(
     {
         "calls": st.sampled_from([1, 3]),
         "run_size": st.sampled_from([2, 100]),
         "manual": st.sets(st.sampled_from(["upload", "deal", "ping"]), max_size=2),
         "window": st.booleans(),
+        # As days from the edit.
+        "days_off": st.sampled_from([[-1], [0], [1, 2]]),
         "hourly_limit": st.sampled_from([None, 120]),
         "ping_after": st.sampled_from([["deal"], ["label"], ["label", "deal"]]),
         "part_size": st.sampled_from([1, 2]),
@@ -87,6 +92,7 @@ class Machine(RuleBasedStateMachine):
         IdempotencyKey.objects.all().delete()
         crm.deals.clear()
         crm.events.clear()
+        self.days_off, self.servers, self.sync = [], ExitStack(), None
 
     @initialize(edit=edits, fault=faults, arrivals=leads, hurried=st.booleans())
     def start(self, edit, fault, arrivals, hurried):
@@ -105,6 +111,7 @@ class Machine(RuleBasedStateMachine):
         for name in self.settings["manual"] - edit["manual"]:
             self.permissions.becomes_auto(name)
         self.settings = edit
+        self.days_off = [timezone.localdate() + timedelta(days=days) for days in edit["days_off"]]
         modes = {name: "manual" if name in edit["manual"] else "auto" for name in ("upload", "deal", "ping")}
         limits = {"parallel_calls": edit["calls"], "run_size": edit["run_size"]}
         ping = {"after": edit["ping_after"], "mode": modes["ping"], **({"window": WINDOW} if edit["window"] else {})}
@@ -118,6 +125,7 @@ class Machine(RuleBasedStateMachine):
             slug=self.slug,
             auto_reprocess=edit["auto_reprocess"],
             hourly_limit=edit["hourly_limit"],
+            days_off=list(map(str, self.days_off)),
         )
 
     def post(self, arrivals):
@@ -167,7 +175,8 @@ class Machine(RuleBasedStateMachine):
         """Called by the receiver, while the call is in flight."""
         now = timezone.localtime()
         hurried = self.hurried_at and now - self.hurried_at < timedelta(hours=1)
-        if call.path == "/events" and self.settings["window"] and not (10 <= now.hour < 18 or hurried):
+        is_open = 10 <= now.hour < 18 and now.date() not in self.days_off
+        if call.path == "/events" and self.settings["window"] and not (is_open or hurried):
             self.out_of_hours.append(now)
         with suppress(IndexError), closing(connection):
             self.during_call.pop()()
@@ -190,6 +199,42 @@ class Machine(RuleBasedStateMachine):
     def time_passes(self, seconds, crash):
         self.clock.advance(seconds=seconds)
         self.work(crash)
+        if self.funnel.processors.filter(name="ping", packets__reason="window").exists():
+            now = timezone.localtime()
+            self.met["held by a day off"] += 10 <= now.hour < 18 and now.date() in self.days_off
+
+    @rule(sides=st.lists(st.integers(0, 1), min_size=1, max_size=3), loses_replies=st.booleans(), crash=crashes)
+    def people_edit_synced_contacts(self, sides, loses_replies, crash):
+        """Each edit but the first follows Sluice's write of the one before, and comes before its echo is read."""
+        self.sync = self.sync or self.start_sync()
+        for crm in self.sync.sides.values():
+            crm.after = lambda call: DROP if loses_replies and call.body else None
+        for side in sides:
+            self.sync.edit(list(self.sync.sides)[side], "ann")
+            self.read_contacts(crash)
+
+    def start_sync(self):
+        sync = Sync({f"{self.slug}-{side}": self.servers.enter_context(FakeContacts()) for side in ("east", "west")})
+        for slug, steps, connections in sync.funnels():
+            self.sluice.load(*steps, slug=slug, connections=connections)
+        return sync
+
+    def read_contacts(self, crash=None):
+        for slug in self.sync.sides:
+            funnel_actions.run(Funnel.objects.get(slug=slug), None)
+        self.work(crash)
+
+    def sync_comes_to_rest(self):
+        for crm in self.sync.sides.values():
+            crm.after = lambda call: None
+        packet_actions.reprocess(QueueEntry.objects.filter(funnel__slug__in=list(self.sync.sides)).open(), None)
+        for _turn in range(3):
+            self.clock.advance(minutes=11)
+            self.read_contacts()
+        writes = self.sync.write_count
+        self.read_contacts()
+        assert (self.sync.wrong_contacts(), self.sync.write_count) == ([], writes)
+        self.met["synced"] += writes
 
     def work(self, crash=None):
         pulse()
@@ -262,7 +307,14 @@ class Machine(RuleBasedStateMachine):
         self.permissions.check()
         assert self.out_of_hours == []
 
+    @invariant()
+    def no_echo_is_written_back(self):
+        assert not self.sync or self.sync.echoes() == []
+
     def teardown(self):
+        with self.servers:
+            if self.sync:
+                self.sync_comes_to_rest()
         if hasattr(self, "funnel"):
             self.recover()
             self.nothing_is_lost_and_nothing_is_there_twice()
@@ -317,4 +369,5 @@ def test_nothing_is_lost_and_nothing_is_sent_twice(sluice, clock, crm):
             settings=settings(phases=[Phase.generate], max_examples=EXAMPLES, stateful_step_count=25),
         )
     cases = ["duplicates", "delivered", "queued", "crashes", "confirmed", "sent again", "cancels", "sent now"]
+    cases += ["held by a day off", "synced"]
     assert all(met[what] for what in cases), met
