@@ -12,6 +12,7 @@ from funnels.packets import Packets
 from reliability import queue
 from reliability.accounting.outcomes import with_outcome
 from reliability.queue import Entries
+from scheduling.consequences import Consequence
 from scheduling.models import Schedule
 from scheduling.replay.figures import Preview
 
@@ -75,6 +76,10 @@ def waiting(funnel: Funnel, chosen: Packets) -> Iterator[Json]:
             "state": packet.state,
             "due_at": iso(packet.due_at, funnel),
         }
+
+
+def warnings(heard: list[Consequence]) -> Json:
+    return {"warnings": [each.report for each in heard]}
 
 
 def revisions(funnel: Funnel, key: str) -> list[Json]:

@@ -1,4 +1,4 @@
-"""How scripts sign in."""
+"""How scripts sign in, and which forms the admin has acted on."""
 
 import hashlib
 import secrets
@@ -66,3 +66,15 @@ class ApiToken(models.Model):
 
     def revoke(self) -> None:
         ApiToken.objects.filter(pk=self.pk, revoked_at=None).update(revoked_at=timezone.now())
+
+
+class Submission(models.Model):
+    """A form that was posted: see `config.admin.base.once`."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    sent_at = models.DateTimeField(default=timezone.now, db_index=True)
+    # Empty while it is being handled.
+    leads_to = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return self.digest

@@ -86,6 +86,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "config.web.notices.middleware",
     "config.funnel_file.versions.middleware",
+    "config.admin.base.asking.Middleware",
+    "config.admin.base.once.Middleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]

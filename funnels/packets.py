@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from funnels import queries
-from funnels.models import Funnel, Packet, Permit, Processor, State
+from funnels.models import Funnel, Packet, Permit, Processor, Record, State
 from storage import bulk
 
 Packets = QuerySet[Packet]
@@ -22,6 +22,14 @@ def by_id(ids: Collection[int]) -> Packets:
 def ready(processor: Processor, caller: int | None = None) -> Packets:
     """What a run may take."""
     return Packet.objects.filter(processor=processor, state=State.WAITING, permit=Permit.RELEASED, caller=caller)
+
+
+def outdated(chosen: Packets) -> Packets:
+    """Those whose record has a newer revision, unless a person has dismissed that one."""
+    version, record_id = OuterRef("record__version"), OuterRef("record_id")
+    newer = Record.objects.filter(Q(version__gt=version) | Q(version=version, pk__gt=record_id))
+    dismissed = Packet.objects.filter(record=OuterRef("pk"), state=State.DISMISSED)
+    return chosen.filter(Exists(newer.filter(~Exists(dismissed), key_hash=OuterRef("record__key_hash"))))
 
 
 def any_ready(processor: Processor) -> bool:

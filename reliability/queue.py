@@ -131,6 +131,11 @@ def acceptable(entries: Entries) -> Entries:
     return entries.filter(has_version, status=Status.OPEN, failure=FailureClass.LOGIC)
 
 
+def edited_at_receiver(entries: Entries) -> Entries:
+    """Open ones that read-back found changed."""
+    return entries.filter(status=Status.OPEN, failure=FailureClass.LOGIC, differences__isnull=False)
+
+
 def accept(entries: Entries, user: User | None) -> int:
     """Keep the receiver's version. The ledger goes on saying that it differs, so the next revision is written."""
     with _chosen(acceptable(entries)) as chosen:

@@ -18,6 +18,7 @@ from config.api.shapes import ERRORS
 from config.funnel_file import exporting, importing, parsing
 from funnels.models import Funnel, Run
 from processors.values import dates
+from scheduling import consequences
 from scheduling.actions import funnels as funnel_actions
 from scheduling.actions import replays
 from scheduling.replay import choosing, preview
@@ -52,9 +53,11 @@ def import_funnel(request: HttpRequest, slug: str, force: bool = False) -> Statu
     user, document = allowed(request, "funnels.add_funnel", *roles.REBUILD), parsing.parse(request.body)
     if isinstance(document, dict) and document.setdefault("slug", slug) != slug:
         raise HttpError(400, _("The file's slug is not the one in the address."))
-    imported = importing.import_document(document, force=force, trust=importing.trust_of(user))
+    with consequences.collected() as heard:
+        imported = importing.import_document(document, force=force, trust=importing.trust_of(user))
     hooks = {each.name: each.webhook_url for each in imported.funnel.processors.present().taking_posts()}
-    said = {"slug": imported.funnel.slug, "created": imported.created, "warnings": imported.warnings, "webhooks": hooks}
+    warnings = list(dict.fromkeys([*imported.warnings, *(each.report for each in heard)]))
+    said = {"slug": imported.funnel.slug, "created": imported.created, "warnings": warnings, "webhooks": hooks}
     return Status(201 if imported.created else 200, said)
 
 
@@ -64,14 +67,17 @@ def status(request: HttpRequest, slug: str) -> Json:
     return answers.status(funnel_called(slug))
 
 
-@router.post("/funnels/{slug}/run", response={200: shapes.Page[shapes.Run], **ERRORS})
+@router.post("/funnels/{slug}/run", response={200: shapes.Started, **ERRORS})
 def run(request: HttpRequest, slug: str, asked: shapes.RunAsked | None = None) -> Json:
     """Run the whole funnel, Manual steps too. It answers with the first runs; for a sync funnel, with all of them."""
     user, funnel, asked = allowed(request, OPERATE), funnel_called(slug), asked or shapes.RunAsked()
     step = None if asked.processor is None else step_called(funnel, asked.processor)
     ended: list[Run] = []
-    first = funnel_actions.run(funnel, user, processor=step, whole=not (step or asked.auto_only), on_run=ended.append)
-    return {"items": [answers.run(each) for each in ended or first], "next": None}
+    with consequences.collected() as heard:
+        first = funnel_actions.run(
+            funnel, user, processor=step, whole=not (step or asked.auto_only), on_run=ended.append
+        )
+    return {"items": [answers.run(each) for each in ended or first], "next": None, **answers.warnings(heard)}
 
 
 @router.post("/funnels/{slug}/cancel", response={200: shapes.Count, **ERRORS})
@@ -96,11 +102,12 @@ def pause(request: HttpRequest, slug: str, asked: shapes.PauseAsked | None = Non
     return answers.status(funnel)
 
 
-@router.post("/funnels/{slug}/resume", response={200: shapes.Status, **ERRORS})
+@router.post("/funnels/{slug}/resume", response={200: shapes.Resumed, **ERRORS})
 def resume(request: HttpRequest, slug: str) -> Json:
     user, funnel = allowed(request, OPERATE), funnel_called(slug)
-    funnel_actions.resume(funnel, user)
-    return answers.status(funnel)
+    with consequences.collected() as heard:
+        funnel_actions.resume(funnel, user)
+    return answers.status(funnel) | answers.warnings(heard)
 
 
 @router.post("/funnels/{slug}/replay", response={200: shapes.Preview, **ERRORS})

@@ -19,6 +19,7 @@ from processors.failures import FailureClass
 from reliability import queue
 from reliability.models import QueueEntry
 from reliability.queue import Entries, Status
+from scheduling import consequences
 from scheduling.actions import packets as packet_actions
 from storage import bulk
 from storage.locks import Lock, locked
@@ -37,7 +38,7 @@ def list_entries(request: HttpRequest, slug: str, paging: Query[Paging]) -> Json
     return page(request, paging, answers.entries(QueueEntry.objects.filter(pk__in=bulk.among(ids))))
 
 
-@router.post("/queue/{int:entry_id}/reprocess", response=COUNT)
+@router.post("/queue/{int:entry_id}/reprocess", response={200: shapes.Released, **ERRORS})
 def reprocess(request: HttpRequest, entry_id: int, asked: shapes.CorrectionAsked | None = None) -> Json:
     """Send it back to the step that failed, corrected if `set` is given. An `unknown` one is so sent again."""
     with _still_open(request, entry_id, Status.DIVERTED) as (user, entries):
@@ -46,7 +47,9 @@ def reprocess(request: HttpRequest, entry_id: int, asked: shapes.CorrectionAsked
             raise HttpError(409, _("Its data is no longer kept, or its step has been removed."))
         if asked and asked.changes:
             queue.correct(entry, {storable(name): value for name, value in asked.changes.items()}, user)
-        return {"count": packet_actions.reprocess(entries, user)}
+        with consequences.collected() as heard:
+            count = packet_actions.reprocess(entries, user)
+        return {"count": count, **answers.warnings(heard)}
 
 
 @router.post("/queue/{int:entry_id}/dismiss", response=COUNT)

@@ -18,6 +18,7 @@ from funnels import packets
 from funnels.models import Funnel, Permit, State
 from funnels.packets import Packets
 from reliability.accounting import reconciliation
+from scheduling import consequences
 from scheduling.actions import packets as packet_actions
 from storage import bulk
 from storage.locks import Lock, locked
@@ -63,12 +64,13 @@ def approvals(request: HttpRequest, slug: str, paging: Query[Paging]) -> Json:
     return page(request, paging, answers.waiting(funnel, packets.by_id(list(ids))))
 
 
-@router.post("/funnels/{slug}/approve", response={200: shapes.Count, **ERRORS})
+@router.post("/funnels/{slug}/approve", response={200: shapes.Released, **ERRORS})
 def approve(request: HttpRequest, slug: str, asked: shapes.ApprovalAsked) -> Json:
     """All of them, or none if one no longer waits."""
     user, funnel = allowed(request, OPERATE), funnel_called(slug)
-    with locked(Lock.FUNNEL, funnel.pk):
-        return {"count": packet_actions.approve(_named(funnel, asked.ids), user)}
+    with locked(Lock.FUNNEL, funnel.pk), consequences.collected() as heard:
+        count = packet_actions.approve(_named(funnel, asked.ids), user)
+    return {"count": count, **answers.warnings(heard)}
 
 
 @router.post("/funnels/{slug}/reject", response={200: shapes.Count, **ERRORS})

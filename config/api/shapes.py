@@ -89,6 +89,14 @@ class FunnelLine(Answer):
     archived: bool
 
 
+class Warned(Answer):
+    warnings: list[str] = Field(description="What the admin would have asked about first.")
+
+
+class Released(Count, Warned):
+    pass
+
+
 class Imported(Answer):
     slug: str
     created: bool
@@ -165,3 +173,11 @@ class Preview(Answer):
     steps: dict[str, dict[str, Any]]
     id: int | None
     warnings: list[str]
+
+
+class Started(Page[Run], Warned):
+    pass
+
+
+class Resumed(Status, Warned):
+    pass

@@ -21,7 +21,7 @@ from storage.locks import snapshot
 
 Say = Callable[[str], object]
 # Sign-ins and wake-ups for workers mean nothing after a restore.
-LEFT_EMPTY = ("django_session", "django_q_ormq")
+LEFT_EMPTY = ("config_submission", "django_session", "django_q_ormq")
 
 
 def make(path: Path, say: Say, *, with_keys: bool = True) -> Manifest:

@@ -20,6 +20,7 @@ from processors import registry
 from processors.failures import Broken
 from processors.forms import SettingsError, bind, refuse_unknown, suggestion
 from processors.models import Connection
+from scheduling import consequences
 from scheduling.actions import editing
 from scheduling.models import Schedule
 from scheduling.triggers import schedules
@@ -70,13 +71,13 @@ def import_document(
     if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
         raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
     warnings = []
-    with transaction.atomic():
+    with transaction.atomic(), consequences.together():
         funnel, created = _save_funnel(document, replace, restoring)
         with editing.editing(funnel), timezone.override(funnel.zone):
             with _inside("connections"):
                 for name, section in _section(document.get("connections", "")).items():
                     with _inside(name):
-                        warnings += _save_connection(name, _section(section), trust)
+                        warnings += _save_connection(funnel, name, _section(section), trust)
             with _inside("processors"):
                 sections = {} if restoring and not document["processors"] else _sections(document.get("processors"))
                 warnings += _save_processors(funnel, sections, force, restoring)
@@ -103,7 +104,7 @@ def _save_funnel(document: Section, replace: bool, restoring: Version | None) ->
     return funnel, stored is None
 
 
-def _save_connection(name: str, section: Section, trust: Trust) -> list[str]:
+def _save_connection(funnel: Funnel, name: str, section: Section, trust: Trust) -> list[str]:
     """Returns its warnings."""
     stored = Connection.objects.filter(name=name).first()
     # A connection is shared, so what the file leaves out stays as it is.
@@ -126,7 +127,7 @@ def _save_connection(name: str, section: Section, trust: Trust) -> list[str]:
         if has_secrets or limit != connection.calls_per_second or form.parse(whole) != current:
             raise SettingsError(_("The file changes this connection, which takes an administrator."))
         return []
-    editing.save_connection(connection, form.parse(whole))
+    editing.save_connection(connection, form.parse(whole), by=funnel)
     guarded = connection.service_class.guarded_fields()
     moved = any(before.get(field) != connection.config.get(field) for field in guarded)
     if moved and whole != given:

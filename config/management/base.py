@@ -5,7 +5,8 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -18,6 +19,7 @@ from config.answers import iso as iso
 from funnels.models import Funnel, Processor
 from processors.failures import Failure
 from processors.forms import SettingsError, suggestion
+from scheduling import consequences
 from scheduling.actions.funnels import Refused
 
 TABLE_BYTES_IN_MEMORY = 100_000
@@ -63,6 +65,17 @@ class Command(BaseCommand):
 
     def say(self, line: object) -> None:
         self.stdout.write(str(line))
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in dict.fromkeys(warnings):
+            self.stderr.write(_("Warning: %(warning)s") % {"warning": warning})
+
+    @contextmanager
+    def warning_of_consequences(self) -> Iterator[None]:
+        """Where the admin asks first, a command goes on and says so."""
+        with consequences.collected() as heard:
+            yield
+        self.warn(each.report for each in heard)
 
     def print_json(self, value: Any) -> None:
         self.say(json.dumps(value, ensure_ascii=False, default=str))

@@ -34,6 +34,8 @@ from processors.forms import SettingsError
 from processors.gathering import Gathering
 from processors.models import Connection
 from processors.services.forms import WebForm
+from scheduling import consequences
+from scheduling.consequences.edits import Edit, NewKey, Repointing
 from scheduling.engine.requests import Cause
 from scheduling.models import Schedule
 from scheduling.signals import funnel_edited
@@ -51,7 +53,7 @@ class NeedsConfirmation(SettingsError):
 @contextmanager
 def editing(funnel: Funnel) -> Iterator[None]:
     """Make changes to the graph all or nothing. Raises SettingsError if it ends up breaking a rule."""
-    with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk):
+    with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk), _announced(funnel):
         gates = Graph(funnel).manual_steps_below()
         yield
         graph = Graph(funnel)
@@ -62,8 +64,17 @@ def editing(funnel: Funnel) -> Iterator[None]:
         funnel_edited.send(Funnel, funnel_id=funnel.pk)
 
 
+@contextmanager
+def _announced(funnel: Funnel) -> Iterator[None]:
+    with consequences.together():
+        edit = Edit(funnel.pk) if funnel.pk and consequences.is_heard() else None
+        yield
+        if edit:
+            consequences.announce(edit)
+
+
 def save_funnel(funnel: Funnel) -> None:
-    with locked(Lock.FUNNEL, funnel.pk or 0):
+    with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk or 0), _announced(funnel):
         stored = Funnel.objects.filter(pk=funnel.pk).first()
         if stored:
             funnel.paused_at, funnel.paused_until = stored.paused_at, stored.paused_until
@@ -113,6 +124,7 @@ def save_processor(processor: Processor, config: dict[str, Any] | None = None) -
         return []
     processor.earlier_keys = stored.earlier_keys
     warnings = _change_key(stored, processor)
+    consequences.announce(*(NewKey(processor, each) for each in warnings))
     processor.save()
     _carry_over(stored, processor)
     return warnings
@@ -173,8 +185,8 @@ def remove_processor(processor: Processor, *, force: bool = False, move_to: Proc
     processor.save()
 
 
-def save_connection(connection: Connection, config: dict[str, Any]) -> None:
-    """Saving also restarts the steps that its credentials had stopped."""
+def save_connection(connection: Connection, config: dict[str, Any], *, by: Funnel | None = None) -> None:
+    """Saving also restarts the steps that its credentials had stopped. `by` is the funnel whose file saves it."""
     with transaction.atomic():
         stored = Connection.objects.filter(pk=connection.pk).first()
         connection.configure(config)
@@ -183,11 +195,19 @@ def save_connection(connection: Connection, config: dict[str, Any]) -> None:
             connection.save()
             return
         connection.refused_since = None
-        connection.generation = stored.generation + (not _is_same_account(stored, connection))
+        is_other_account = not _is_same_account(stored, connection)
+        # On the connection's own page, new credentials are the usual repair, and need no question.
+        if is_other_account and (by or _has_moved(stored, connection)):
+            consequences.announce(Repointing(connection, by))
+        connection.generation = stored.generation + is_other_account
         connection.save(
             update_fields=["name", "config", "sealed_secrets", "calls_per_second", "refused_since", "generation"]
         )
         _try_again(Progress.objects.filter(processor__connection=connection))
+
+
+def _has_moved(before: Connection, after: Connection) -> bool:
+    return any(before.config.get(name) != after.config.get(name) for name in after.service_class.address_fields)
 
 
 def _is_same_account(before: Connection, after: Connection) -> bool:

@@ -29,9 +29,12 @@ from funnels.models import (
 from processors.contract import PollingSource
 from reliability.delivery.ledger import KeyState
 from reliability.models import Action
+from scheduling import consequences
+from scheduling.consequences.actions import OUTDATED, STOPPED, Archiving, Resumption, Start
 from scheduling.engine import following, requests, worker
 from scheduling.engine.requests import Cause
 from scheduling.triggers import schedules, starts
+from scheduling.triggers.starts import AS_A_SLOT, Along
 from storage.locks import Lock, locked
 
 
@@ -58,13 +61,18 @@ def run(
         graph = Graph(funnel)
         first = [graph.processors[processor.pk]] if processor else graph.roots
         below = [each for each in graph.with_descendants(first) if each not in first] if whole else []
+        is_as_a_slot = not (processor or whole)
+        along = AS_A_SLOT
+        if not is_as_a_slot:
+            declined = consequences.announce(Start(graph, first, whole))
+            along = Along(stopped=STOPPED not in declined, outdated=OUTDATED not in declined)
         if not (funnel.is_sync or all(each.is_inline for each in first)):
+            if is_as_a_slot:
+                return starts.roots(funnel, replace(cause, trigger=Trigger.SCHEDULE))
             for each in below:
-                starts.release_present(each, cause)
-            if processor or whole:
-                return [starts.start(each, cause) for each in first]
-            return starts.roots(funnel, replace(cause, trigger=Trigger.SCHEDULE))
-    return [_run_inline(each, [each, *below], cause, on_run) for each in first]
+                starts.release_present(each, cause, along=along)
+            return [starts.start(each, cause, along=along) for each in first]
+    return [_run_inline(each, [each, *below], cause, on_run, along=along) for each in first]
 
 
 def read(source: Processor, user: User | None, on_run: worker.OnRun | None = None) -> Run:
@@ -82,13 +90,20 @@ def _refuse_if_paused(funnel: Funnel) -> None:
         raise Refused(_("“%(funnel)s” is paused. Resume it first.") % {"funnel": funnel})
 
 
-def _run_inline(first: Processor, releasing: Sequence[Processor], cause: Cause, on_run: worker.OnRun | None) -> Run:
+def _run_inline(
+    first: Processor,
+    releasing: Sequence[Processor],
+    cause: Cause,
+    on_run: worker.OnRun | None,
+    *,
+    along: Along = AS_A_SLOT,
+) -> Run:
     with holding(first.funnel):
         if first.polls and first.runs.live().exists():
             raise Refused(_("“%(name)s” is being read just now. Try again when that has ended.") % {"name": first})
         opening = following.open_inline(first, cause.starting(first))
         for each in releasing:
-            starts.release_present(each, cause, opening.caller)
+            starts.release_present(each, cause, opening.caller, along=along)
     worker.run_inline(opening, on_run)
     return opening
 
@@ -143,6 +158,8 @@ def _unread(source: Processor) -> list[str]:
 def pause(funnel: Funnel, user: User | None, until: datetime | None = None, *, archive: bool = False) -> None:
     """Stop all running. Webhooks are still stored, unless the funnel is archived."""
     with holding(funnel):
+        if archive:
+            consequences.announce(Archiving(funnel))
         funnel.paused_at, funnel.paused_until = funnel.paused_at or timezone.now(), until
         funnel.archived = archive
         funnel.save(update_fields=["paused_at", "paused_until", "archived"])
@@ -157,6 +174,7 @@ def resume(funnel: Funnel, user: User | None) -> None:
     with holding(funnel):
         if not funnel.paused:
             return
+        consequences.announce(Resumption(funnel))
         now = timezone.now()
         schedules.skip_until(funnel, min(funnel.paused_until or now, now))
         funnel.paused_at, funnel.paused_until, funnel.archived = None, None, False

@@ -17,7 +17,9 @@ from reliability.accounting import reconciliation
 from reliability.delivery import ledger, retries
 from reliability.models import Action, IdempotencyKey, QueueEntry
 from reliability.queue import Entries
+from scheduling import consequences
 from scheduling.actions.funnels import log
+from scheduling.consequences.actions import OUTDATED, OVERWRITES, Approval, Reprocessing
 from scheduling.engine.requests import Cause
 from scheduling.triggers import starts
 from storage.locks import Lock, locked
@@ -25,6 +27,15 @@ from storage.locks import Lock, locked
 
 def reprocess(entries: Entries, user: User | None) -> int:
     """Returns how many were still open. Leave `unknown` entries out unless a person chose to send them again."""
+    declined = consequences.announce(Reprocessing(entries))
+    if OVERWRITES in declined:
+        entries = entries.exclude(pk__in=queue.edited_at_receiver(entries).values("pk"))
+    if OUTDATED in declined:
+        entries = entries.exclude(pk__in=queue.outdated(entries).values("pk"))
+    return _reprocess(entries, user)
+
+
+def _reprocess(entries: Entries, user: User | None) -> int:
     return _reopening(entries, user, lambda: queue.reprocess(entries, user))
 
 
@@ -42,6 +53,8 @@ def accept(entries: Entries, user: User | None) -> int:
 def approve(chosen: Packets, user: User | None) -> int:
     """Release packets that wait for a person. They go on through Auto children."""
     held = chosen.filter(state=State.WAITING).exclude(permit=Permit.RELEASED)
+    if OUTDATED in consequences.announce(Approval(held)):
+        held = held.exclude(pk__in=packets.outdated(held).values("pk"))
     with _acting(held, user, Action.Verb.APPROVE) as pinned:
         return transitions.release(pinned)
 
@@ -77,7 +90,7 @@ def reprocess_after_outages(funnel: Funnel) -> int:
     for progress in Progress.objects.filter(pk__in=outage.values("processor_id")):
         entries = outage.filter(processor_id=progress.pk)
         if progress.last_ok_at:
-            moved += reprocess(entries.filter(failed_at__lt=progress.last_ok_at), None)
+            moved += _reprocess(entries.filter(failed_at__lt=progress.last_ok_at), None)
         oldest = entries.order_by("failed_at", "id").first()
         # A tick comes up to a minute early or late, so it would otherwise probe every eleven minutes.
         due = now - retries.PROBE_EVERY + timedelta(seconds=30)

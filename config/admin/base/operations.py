@@ -140,15 +140,18 @@ class OperationsAdmin(FactsAdmin):
         form = ReasonForm(request.POST)
         return str(form.cleaned_data["reason"]) if form.is_valid() else ""
 
-    def ask_reason(self, request: HttpRequest, title: str, explanation: str, button: str) -> TemplateResponse:
+    def ask_reason(
+        self, request: HttpRequest, title: str, explanation: str, button: str, **hidden: object
+    ) -> TemplateResponse:
         """A page that posts the same action and selection again, with a reason."""
         names = ("action", "select_across", "_selected_action", "seen_at")
+        carried = [(name, value) for name in names for value in request.POST.getlist(name)]
         context = {
             "title": title,
             "explanation": explanation,
             "button": button,
             "form": ReasonForm(request.POST if "reason" in request.POST else None),
-            "carried": [(name, value) for name in names for value in request.POST.getlist(name)],
+            "carried": [*carried, *((name, str(value)) for name, value in hidden.items())],
         }
         return self.render(request, "admin/base/reason.html", context)
 

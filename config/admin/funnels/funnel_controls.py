@@ -1,6 +1,6 @@
 """What a funnel's buttons and the list's actions do. Each reports in messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from django.contrib import messages
@@ -8,9 +8,13 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
+from config.admin.base import asking
+from funnels.graph import Graph
 from funnels.models import Funnel, Processor, Run
 from processors.failures import Broken
+from scheduling import consequences
 from scheduling.actions import funnels as funnel_actions
+from scheduling.consequences.actions import Resumption, Start
 from scheduling.engine.worker import OnRun
 
 # A sync funnel can make many runs, and messages travel in a cookie or the session.
@@ -80,3 +84,16 @@ VERBS: dict[str, Callable[..., None]] = {
     "archive": archive,
     "resume": resume,
 }
+
+
+def for_several(request: HttpRequest, user: User, verb: str, funnels: Iterable[Funnel]) -> None:
+    """One question comes first, for all of them: a funnel that has been started cannot be taken back."""
+    if verb == "run":
+        graphs = [Graph(funnel) for funnel in funnels if not funnel.paused]
+        consequences.announce(*(Start(graph, graph.roots, whole=True) for graph in graphs))
+    elif verb == "resume":
+        consequences.announce(*map(Resumption, funnels))
+    for funnel in funnels:
+        # More may have come to wait meanwhile, and a second question would start the earlier funnels again.
+        with consequences.heard_by(asking.answer_of(request).declined):
+            VERBS[verb](request, user, funnel, None)

@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_GET, require_POST
 
+from config.admin.base import asking
 from config.admin.base.common import OPERATE, allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
 from config.admin.funnels import funnel_activity, funnel_controls
@@ -24,7 +25,9 @@ from processors.contract import Arrival
 from processors.failures import Broken
 from processors.fields import MappingField
 from processors.forms import SettingsError
+from scheduling import consequences
 from scheduling.actions import editing
+from scheduling.consequences.actions import Start
 from scheduling.engine import events
 
 BUILD = "funnels.change_processor"
@@ -79,18 +82,17 @@ def run(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpRespons
     if request.method == "POST":
         funnel_controls.run(request, user, funnel, first, onward=True)
         return redirect(page_of(funnel))
-    graph, counts = Graph(funnel), funnel_activity.counts(funnel)
-    notes = [
-        _("“%(name)s”. Packets that wait there: %(count)s.")
-        % {"name": each, "count": funnel_activity.number(counts[each.pk]["held"])}
-        for each in graph.with_descendants([first] if first else graph.roots)
-        if not each.is_auto
-    ]
-    intro = _("It passes no Manual steps.")
-    if notes:
-        intro = _("It passes these Manual steps. What waits there, and what this run brings, goes on without approval.")
-    title = _("Run from “%(name)s”?") % {"name": first} if first else _("Run the whole funnel?")
-    return pages.form_page(request, title, [], funnel, intro=intro, notes=notes, submit=_("Run"))
+    graph = Graph(funnel)
+    found = consequences.foresee(Start(graph, [graph.processors[first.pk]] if first else graph.roots, whole=True))
+    return asking.page(
+        request,
+        found,
+        title=_("Run from “%(name)s”?") % {"name": first} if first else _("Run the whole funnel?"),
+        intro=_("If you run it:") if found else _("It passes no Manual steps."),
+        submit=_("Run"),
+        crumbs=[(page_of(funnel), funnel)],
+        back=page_of(funnel),
+    )
 
 
 def pause(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpResponse:

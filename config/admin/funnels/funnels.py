@@ -37,8 +37,7 @@ from scheduling.actions import funnels as funnel_actions
 
 def _action(verb: str, label: Any) -> Any:
     def action(model_admin: admin.ModelAdmin, request: HttpRequest, funnels: QuerySet[Funnel]) -> None:
-        for funnel in funnels:
-            funnel_controls.VERBS[verb](request, allowed(request, OPERATE), funnel, None)
+        funnel_controls.for_several(request, allowed(request, OPERATE), verb, funnels)
 
     action.__name__ = verb
     return admin.action(action, description=label, permissions=["operate"])

@@ -72,7 +72,10 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
             _("Restore version %(number)s?") % {"number": number},
             [section(form, None, form.shown())],
             funnel,
-            intro=_("Packets, keys and connections stay as they are. A webhook that comes back gets a new address."),
+            intro=_(
+                "Keys and connections stay as they are, and a webhook that comes back gets a new address. If this "
+                "would send or strand records that wait, you are told how many first."
+            ),
             panel="admin/funnels/differences.html",
             parts=differences.between(latest, version),
             guard={"seen": seen},

@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from config.admin.base import once
 from config.admin.base.common import allowed, as_id, when
 from config.admin.base.editor import posted
 from config.models import ApiToken
@@ -37,4 +38,6 @@ def view(request: HttpRequest) -> HttpResponse:
         form, secret = TokenForm(), ApiToken.issue(user, form.cleaned_data["name"], form.cleaned_data["days"])
     rows = [(each, when(each.expires_at), when(each.used_at)) for each in tokens.select_related("user").order_by("-pk")]
     context = {"title": _("API tokens"), "heading": _("API tokens"), "form": form, "secret": secret, "rows": rows}
-    return render(request, "admin/home/api_tokens.html", admin.site.each_context(request) | context)
+    response = render(request, "admin/home/api_tokens.html", admin.site.each_context(request) | context)
+    # The token is shown in this answer alone. A reload must not make another.
+    return once.acted(response, request.path) if secret else response

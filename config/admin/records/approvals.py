@@ -15,7 +15,7 @@ from config.admin.base.common import allowed, as_id, badge, link_to, when
 from config.admin.base.editor import posted
 from config.admin.base.operations import OperationsAdmin
 from config.admin.records import downloads
-from funnels import parcels
+from funnels import packets, parcels
 from funnels.models import Packet, Permit, Processor, State
 from funnels.packets import Packets
 from processors import kept_files
@@ -26,6 +26,7 @@ from scheduling.actions import packets as packet_actions
 PER_PAGE = 50
 MOST_COLUMNS = 30
 LARGEST_ID = 2**63 - 1
+VERBS = ("approve", "approve_all", "reject", "reject_all", "reject_outdated")
 
 
 class IdsField(forms.TypedMultipleChoiceField):
@@ -34,7 +35,7 @@ class IdsField(forms.TypedMultipleChoiceField):
 
 
 class DecisionForm(forms.Form):
-    verb = forms.ChoiceField(choices=[(verb, verb) for verb in ("approve", "approve_all", "reject", "reject_all")])
+    verb = forms.ChoiceField(choices=[(verb, verb) for verb in VERBS])
     ticked = IdsField(coerce=int, required=False)
     reason = forms.CharField(max_length=500, required=False)
     # What "all" meant when the page was shown.
@@ -95,9 +96,9 @@ def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
             return redirect(address(step.pk, permit))
         messages.error(request, problem)
     here = next((place for place in places if place["permit"] == permit), None)
-    page = Paginator(waiting.filter(pk__lte=here["last"] if here else 0).order_by("id"), PER_PAGE).get_page(
-        request.GET.get("page")
-    )
+    listed = waiting.filter(pk__lte=here["last"] if here else 0)
+    page = Paginator(listed.order_by("id"), PER_PAGE).get_page(request.GET.get("page"))
+    outdated = set(packets.outdated(listed).values_list("pk", flat=True))
     shown = parcels.load(page.object_list) if page.paginator.count else []  # type: ignore[arg-type]
     cells = [_cells(request, parcel.item.data) for parcel in shown]
     names = list(dict.fromkeys(name for row in cells for name in row))
@@ -108,11 +109,14 @@ def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
         "here": here,
         "others": [place for place in places if place is not here],
         "page": page,
+        "outdated": len(outdated),
+        "current": page.paginator.count - len(outdated),
         "columns": [".".join(name) for name in names[:MOST_COLUMNS]],
         "more_columns": len(names[MOST_COLUMNS:]),
         "rows": [
             {
                 "parcel": parcel,
+                "is_outdated": parcel.id in outdated,
                 "ticked": str(parcel.id) in request.POST.getlist("ticked"),
                 "since": when(parcel.created_at, step.funnel.zone),
                 "cells": [row.get(name, "") for name in names[:MOST_COLUMNS]],
@@ -138,22 +142,28 @@ def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiti
     if not form.is_valid():
         return _("Nothing was changed: the form is incomplete, or the reason is over 500 characters.")
     given, user = form.cleaned_data, pages.operator(request)
-    verb, _sep, everything = given["verb"].partition("_")
-    if not (everything or given["ticked"]):
+    verb, _sep, which = given["verb"].partition("_")
+    if not (which or given["ticked"]):
         return _("Tick at least one record.")
-    if verb == "reject" and not given["reason"]:
+    reason = given["reason"] or (_("A newer version has arrived.") if which == "outdated" else "")
+    if verb == "reject" and not reason:
         return _("Give a reason for rejecting.")
-    chosen = waiting.filter(pk__lte=given["last"]) if everything else waiting.filter(pk__in=given["ticked"])
-    expected = given["count"] if everything else len(set(given["ticked"]))
+    chosen = waiting.filter(pk__lte=given["last"]) if which else waiting.filter(pk__in=given["ticked"])
+    expected = given["count"] if which else len(set(given["ticked"]))
     with funnel_actions.holding(step.funnel):
         # Cancel can put older packets among them.
-        if chosen.count() > expected:
+        present = chosen.count()
+        if present > expected:
             return _("More records wait here than the page showed. Look through them, and choose again.")
-        count = (
-            packet_actions.approve(chosen, user)
-            if verb == "approve"
-            else packet_actions.dismiss(chosen, user, given["reason"])
-        )
+        outdated = packets.outdated(chosen)
+        if verb == "reject":
+            count = packet_actions.dismiss(outdated if which == "outdated" else chosen, user, reason)
+        else:
+            count = packet_actions.approve(chosen.exclude(pk__in=outdated.values("pk")) if which else chosen, user)
     done = _("Approved: %(count)s.") if verb == "approve" else _("Rejected: %(count)s.")
-    pages.report(request, done, count, _("No longer waiting here: %(count)s."), expected - count)
+    pages.report(request, done, count, _("No longer waiting here: %(count)s."), expected - present)
+    if verb == "approve" and count < present:
+        messages.warning(
+            request, _("Left out, as a newer version has arrived: %(count)s.") % {"count": present - count}
+        )
     return ""

@@ -76,7 +76,7 @@ class PacketAdmin(OperationsAdmin):
     @admin.action(description=gettext_lazy("Approve"), permissions=["operate"])
     def approve(self, request: HttpRequest, packets: Packets) -> None:
         chosen, count = packets.count(), packet_actions.approve(packets, self.operator(request))
-        left = _("Left as they were, since they do not wait for a person: %(count)s.")
+        left = _("Left as they were, being left out or not waiting for a person: %(count)s.")
         self.report(request, _("Approved: %(count)s."), count, left, chosen - count)
 
     @admin.action(description=gettext_lazy("Send now"), permissions=["operate"])

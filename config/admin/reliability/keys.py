@@ -1,16 +1,18 @@
 """The idempotency ledger."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, Max, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.common import Tone, allowed, badge, link_to, when
+from config.admin.base.common import Tone, allowed, as_id, badge, link_to, when
 from config.admin.base.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, short
 from config.admin.base.values import as_json
 from funnels.models import Packet, Processor, Record, State
@@ -18,8 +20,9 @@ from processors import registry
 from processors.contract import Send
 from reliability.delivery import ledger
 from reliability.delivery.ledger import KeyState
-from reliability.models import IdempotencyKey
+from reliability.models import Action, IdempotencyKey
 from scheduling.actions import packets as packet_actions
+from storage.locks import Lock, locked
 
 TONES: dict[str, Tone] = {KeyState.DONE: "good", KeyState.BEGUN: "busy", KeyState.UNKNOWN: "warn"}
 
@@ -33,6 +36,23 @@ def resendable(lines: QuerySet[IdempotencyKey]) -> QuerySet[IdempotencyKey]:
     """Finished blind sends whose data is still kept."""
     kept = Packet.objects.filter(pk=OuterRef("packet_id"), state=State.DONE)
     return lines.filter(Exists(kept), state=KeyState.DONE, processor__in=senders())
+
+
+def last_action() -> int:
+    return Action.objects.aggregate(last=Max("pk"))["last"] or 0
+
+
+@contextmanager
+def as_seen(request: HttpRequest, lines: QuerySet[IdempotencyKey]) -> Iterator[QuerySet[IdempotencyKey]]:
+    """Without the keys that someone has acted on since the page was shown, as from another tab."""
+    with locked(Lock.FUNNEL, *lines.order_by().values_list("processor__funnel_id", flat=True).distinct()):
+        seen = as_id(request.POST["seen_action"]) if "seen_action" in request.POST else last_action()
+        since = Exists(Action.objects.filter(key=OuterRef("pk"), pk__gt=seen))
+        count = lines.filter(since).count()
+        if count:
+            text = _("Released or sent again after you opened the page, and so left as they are: %(count)s.")
+            messages.warning(request, text % {"count": count})
+        yield lines.exclude(since)
 
 
 class SenderField(forms.ModelChoiceField):
@@ -127,8 +147,11 @@ class IdempotencyKeyAdmin(OperationsAdmin):
         chosen = lines.count()
         if not (reason := self.reason(request)):
             explanation = _("Keys chosen: %(count)s. Nothing is sent now, but each can reach its receiver once more.")
-            return self.ask_reason(request, _("Release keys"), explanation % {"count": chosen}, _("Release"))
-        count = len(ledger.release(lines, self.operator(request), reason))
+            return self.ask_reason(
+                request, _("Release keys"), explanation % {"count": chosen}, _("Release"), seen_action=last_action()
+            )
+        with as_seen(request, lines) as untouched:
+            chosen, count = untouched.count(), len(ledger.release(untouched, self.operator(request), reason))
         left = _("Left as they were, since only a key that is done can be released: %(count)s.")
         self.report(request, _("Released: %(count)s."), count, left, chosen - count)
         return None
@@ -138,9 +161,15 @@ class IdempotencyKeyAdmin(OperationsAdmin):
         chosen = lines.count()
         if not (reason := self.reason(request)):
             explanation = _("Keys chosen: %(count)s. Their receivers will get the same thing a second time.")
-            return self.ask_reason(request, _("Send again"), explanation % {"count": chosen}, _("Send again"))
+            return self.ask_reason(
+                request, _("Send again"), explanation % {"count": chosen}, _("Send again"), seen_action=last_action()
+            )
         note = _("To send again: %(reason)s") % {"reason": reason}
-        count = packet_actions.resend(resendable(lines), self.operator(request), note)
+        with as_seen(request, lines) as untouched:
+            chosen, count = (
+                untouched.count(),
+                packet_actions.resend(resendable(untouched), self.operator(request), note),
+            )
         left = _("Left as they were, not being a finished mail, message or request whose record is kept: %(count)s.")
         self.report(request, _("Sending again: %(count)s."), count, left, chosen - count)
         return None
@@ -157,6 +186,7 @@ class IdempotencyKeyAdmin(OperationsAdmin):
     def details(self, request: HttpRequest, line: IdempotencyKey) -> dict[str, Any]:
         return {
             "resendable": resendable(IdempotencyKey.objects.filter(pk=line.pk)).exists(),
+            "seen_action": last_action(),
             "sent": as_json(line.sent),
             "reply": as_json(line.reply),
             "history": history(line.actions.all(), line.processor.funnel),

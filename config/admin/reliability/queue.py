@@ -29,6 +29,7 @@ from processors.files.writing import CONTENT_TYPES
 from reliability import queue, queue_export, search
 from reliability.models import QueueEntry
 from reliability.queue import Entries, Status
+from scheduling import consequences
 from scheduling.actions import packets as packet_actions
 from storage.locks import Lock, locked
 
@@ -147,7 +148,7 @@ class QueueEntryAdmin(OperationsAdmin):
         certain = entries.exclude(failure=FailureClass.UNKNOWN)
         chosen, doubtful = certain.count(), entries.filter(failure=FailureClass.UNKNOWN).count()
         count = packet_actions.reprocess(certain, self.operator(request))
-        left = _("Left as they were, being closed or at a removed processor: %(count)s.")
+        left = _("Left as they were, being left out, closed or at a removed processor: %(count)s.")
         self.report(request, _("Reprocessing: %(count)s."), count, left, chosen - count)
         if doubtful:
             advice = _("Left out, as they may have arrived: %(count)s. Open each to say “It arrived” or “Send again”.")
@@ -203,7 +204,9 @@ class QueueEntryAdmin(OperationsAdmin):
                 if not (form := CorrectionForm(entry, request.POST)).is_valid():
                     return False
                 queue.correct(entry, form.changes(), user)
-            self.report(request, _("Reprocessing: %(count)s."), packet_actions.reprocess(this, user))
+            # The entry's own page has said that it is outdated, or what was changed at the receiver.
+            with consequences.collected():
+                self.report(request, _("Reprocessing: %(count)s."), packet_actions.reprocess(this, user))
         return True
 
     def _choices(self, entry: QueueEntry) -> set[str]:

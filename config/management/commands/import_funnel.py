@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from config.funnel_file import environment, importing, parsing
 from config.management import base
 from processors.forms import SettingsError
+from scheduling import consequences
 
 
 class Command(base.Command):
@@ -28,12 +29,12 @@ class Command(base.Command):
             document = parsing.parse(content)
             if options["expand_env"]:
                 document = environment.expand(document, os.environ)
-            imported = importing.import_document(document, force=force)
+            with consequences.collected() as heard:
+                imported = importing.import_document(document, force=force)
         except SettingsError as error:
             raise base.wrong_input(f"{file}: {error}") from None
         funnel = imported.funnel
         self.say((_("Created %(slug)s.") if imported.created else _("Updated %(slug)s.")) % {"slug": funnel.slug})
         for hook in funnel.processors.present().taking_posts():
             self.say(f"{hook.name}: POST {hook.webhook_url}")
-        for warning in imported.warnings:
-            self.stderr.write(_("Warning: %(warning)s") % {"warning": warning})
+        self.warn([*imported.warnings, *(each.report for each in heard)])

@@ -38,7 +38,8 @@ class Command(base.Command):
         if not (only or ids):
             raise base.wrong_input(_("Say which packets, with --processor or --id."))
         if action != "dismiss":
-            count = (packet_actions.approve if action == "approve" else packet_actions.send_now)(chosen, None)
+            with self.warning_of_consequences():
+                count = (packet_actions.approve if action == "approve" else packet_actions.send_now)(chosen, None)
         elif options["reason"].strip():
             count = packet_actions.dismiss(chosen, None, options["reason"])
         else:

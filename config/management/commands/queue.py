@@ -47,7 +47,8 @@ class Command(base.Command):
         if action == "export":
             count, done = export(entries, options["file"]), _("Exported: %(count)s.")
         elif action == "reprocess":
-            count = reprocess(entries if ids else entries.exclude(failure=FailureClass.UNKNOWN), options["changes"])
+            with self.warning_of_consequences():
+                count = reprocess(entries if ids else entries.exclude(failure=FailureClass.UNKNOWN), options["changes"])
             done = _("Reprocessing: %(count)s.")
         elif action == "dismiss":
             if not options["reason"].strip():

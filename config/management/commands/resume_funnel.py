@@ -14,5 +14,6 @@ class Command(base.Command):
         parser.add_argument("slug")
 
     def handle(self, slug: str, **options: Any) -> None:
-        funnel_actions.resume(base.find_funnel(slug), None)
+        with self.warning_of_consequences():
+            funnel_actions.resume(base.find_funnel(slug), None)
         self.say(_("Resumed."))

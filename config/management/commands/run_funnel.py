@@ -35,7 +35,10 @@ class Command(base.Command):
         if options["json"]:
             raise base.wrong_input(_("--json goes with --dry-run. For a real run, see `runs --json`."))
         self.shown: dict[int, Run] = {}
-        first = funnel_actions.run(funnel, None, processor=chosen, whole=not (chosen or auto_only), on_run=self.show)
+        with self.warning_of_consequences():
+            first = funnel_actions.run(
+                funnel, None, processor=chosen, whole=not (chosen or auto_only), on_run=self.show
+            )
         if inline:
             self.see_through(funnel, first)
         elif not self.shown:

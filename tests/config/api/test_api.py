@@ -102,7 +102,7 @@ def test_an_entry_is_acted_on_once(sluice, clock, api, crm):
         ("logic", "accept", None),
     ]
     for failure, action, body in actions:
-        assert api("POST", f"queue/{ids[failure]}/{action}", body) == {"count": 1}
+        assert api("POST", f"queue/{ids[failure]}/{action}", body)["count"] == 1
         assert "no longer open" in api("POST", f"queue/{ids[failure]}/{action}", body, status=409)
     sluice.drain()
     assert sorted(deal["name"] for deal in crm.deals.values()) == ["0.12345678901234567890", "Edited"]

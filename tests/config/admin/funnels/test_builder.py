@@ -8,6 +8,7 @@ from funnels.models import Funnel, Link, Processor
 from processors import registry
 from processors.models import Connection, Row, Table
 from scheduling.actions import rows as row_actions
+from tests.config.admin.asked import agree
 from tests.driver import FORM, HOOK, LABEL, PING, SAVE, step
 from tests.factories import UserFactory
 
@@ -68,7 +69,7 @@ def test_a_paused_funnel_refuses_to_run_until_resumed(web, sluice):
     web.post("/admin/funnels/funnel/", {"action": "pause", "_selected_action": funnel.pk})
     assert "Resume it first" in operate(web, funnel, "run").text
     operate(web, funnel, "resume")
-    operate(web, funnel, "run")
+    agree(web, operate(web, funnel, "run"))
     sluice.drain()
     assert len(sluice.table()) == 1
 

@@ -1,6 +1,7 @@
 from config.admin.base.editor import page_of
 from config.admin.funnels import funnel_activity
 from funnels.models import Link
+from tests.config.admin.asked import agree, said
 from tests.config.admin.funnels.test_builder import BASICS, add_url, errors, named
 from tests.driver import FORM, LABEL, SAVE, step
 
@@ -33,8 +34,12 @@ def test_run_from_here_passes_manual_steps(web, sluice):
     funnel = sluice.load(FORM, step(LABEL, mode="manual"), step(SAVE, mode="manual"))
     sluice.post({"id": 1})
     sluice.drain()
-    assert "“label”. Packets that wait there: 1." in web.get(at(funnel, "run", "label")).text
-    web.post(at(funnel, "run", "label"))
+    question = web.get(at(funnel, "run", "label"))
+    assert [each[:23] + each[-3:] for each in said(question)] == [
+        "The Manual step “label” 1.",
+        "The Manual step “save”  0.",
+    ]
+    agree(web, question)
     sluice.drain()
     assert len(sluice.table()) == 1
 
