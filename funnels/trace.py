@@ -1,13 +1,32 @@
 """One record's way, step by step."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.conf import settings
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import translation
 from django.utils.translation import gettext as _
 
 from funnels.models import Funnel, Packet, Permit, Reason, Record, Replay, State
 from processors import zones
+from storage import bulk
+
+
+class Correction(NamedTuple):
+    """What a person changed in a packet's data."""
+
+    applied_at: datetime
+    # Field by field: [before, after]. An old correction has only `paths`, with commas between them.
+    changes: dict[str, list[Any]]
+    paths: str
+
+
+# By packet id, oldest first.
+Corrections = Mapping[int, Sequence[Correction]]
 
 
 @dataclass
@@ -26,25 +45,79 @@ def revisions(funnel: Funnel, key: str) -> QuerySet[Record]:
     return Record.objects.filter(key_hash=Record.hash_of(funnel.pk, key)).order_by("revision", "id")
 
 
-def stops(record: Record) -> list[Stop]:
+def trail_of(record: Record) -> list[Packet]:
     trail = list(record.packets.select_related("processor__progress", "holder").order_by("id"))
+    by_id = {packet.pk: packet for packet in trail}
+    for packet in trail:
+        packet.record, packet.base = record, by_id.get(packet.base_id or 0)
+    return trail
+
+
+def stops(record: Record, trail: list[Packet] | None = None, corrections: Corrections | None = None) -> list[Stop]:
+    """Without `corrections`, what a person changed looks like the work of the step before."""
+    trail, corrections = trail_of(record) if trail is None else trail, corrections or {}
     by_id = {packet.pk: packet for packet in trail}
     # A step's output is the data of its children, unless they are the parts of a split or carry an error.
     first = {each.pk for each in trail if each.parent_id in by_id and each.replay_id != by_id[each.parent_id].replay_id}
     heirs = {(each.parent_id, each.part): each for each in trail if each.pk not in first and not each.direct}
     replays = Replay.objects.select_related("user").in_bulk({by_id[pk].replay_id for pk in first})
-    for packet in trail:
-        packet.record, packet.base = record, by_id.get(packet.base_id or 0)
     found = []
     for packet in trail:
+        data = _input_at(packet, packet.finished_at, corrections)
         heir = heirs.get((packet.pk, packet.part)) if packet.state == State.DONE else None
-        output = heir.input if heir and heir.data is not None else packet.kept_output
-        changes = difference(packet.input, output) if output is not None else {}
+        if heir and heir.data is not None:
+            given = _input_at(packet, heir.created_at, corrections)
+            output = _undone(heir.input, corrections.get(heir.pk, []), given)
+        else:
+            given, output = data, packet.kept_output
+        changes = difference(given, output) if output is not None else {}
         replay = replays.get(packet.replay_id) if packet.pk in first else None
         told = [describe(replay, record.funnel)] if replay else []
         told += [explain(packet, record.funnel)]
-        found.append(Stop(packet, packet.input, changes, " ".join(told), output, replay))
+        found.append(Stop(packet, data, changes, " ".join(told), output, replay))
     return found
+
+
+def _input_at(packet: Packet, moment: datetime | None, corrections: Corrections) -> Any:
+    """A correction overwrites a packet's data, which the packets below it may share."""
+    made = corrections.get(packet.pk if packet.data is not None else packet.holder_id or 0, [])
+    return _undone(packet.input, [each for each in made if moment and each.applied_at > moment], packet.input)
+
+
+def _undone(data: Any, corrections: Sequence[Correction], stand_in: Any) -> Any:
+    """`data` before those corrections. `stand_in` has the values for one that did not keep what it replaced."""
+    for correction in reversed(corrections):
+        earlier = {name: before for name, (before, _after) in correction.changes.items()}
+        if not earlier:
+            named = {name for path in correction.paths.split(", ") for name in (path, path.partition(".")[0])}
+            earlier = {name: (stand_in or {}).get(name) for name in named & data.keys()}
+        data = {**data, **earlier}
+    return data
+
+
+@cache
+def superseded_notes() -> set[str]:
+    """A packet says only by its note that it was superseded, in the language that the server had then."""
+    notes = set()
+    for language, _name in settings.LANGUAGES:
+        with translation.override(language):
+            notes.add(_("Superseded by a newer revision."))
+            notes.add(_("Superseded: an edit on the other side has overwritten this one."))
+    return notes
+
+
+def is_superseded(packet: Packet) -> bool:
+    """It counts as delivered, since the receiver has something newer, but nothing of it was written."""
+    return packet.delivered and bool(packet.note) and packet.note in superseded_notes()
+
+
+def superseded_among(record_ids: Collection[int]) -> set[int]:
+    """The records that a step superseded, and has not written since."""
+    passed = Packet.objects.filter(record_id__in=bulk.among(record_ids), delivered=True)
+    same_place = passed.filter(record_id=OuterRef("record_id"), processor=OuterRef("processor"), part=OuterRef("part"))
+    replayed = same_place.filter(pk__gt=OuterRef("pk"), replay_id__isnull=False)
+    last = passed.filter(note__in=superseded_notes()).exclude(Exists(replayed))
+    return set(last.values_list("record_id", flat=True))
 
 
 def describe(replay: Replay, funnel: Funnel) -> str:
@@ -84,7 +157,10 @@ def explain(packet: Packet, funnel: Funnel) -> str:
         case State.DISMISSED:
             return _("Dismissed: %(reason)s") % {"reason": packet.note}
         case State.REPLACED:
-            return f"{_('It had not passed this step when a replay took its place.')} {packet.note or error}".strip()
+            replaced = _("It had not passed this step when a replay took its place.")
+            return f"{replaced} {packet.note or error}".strip()
+    if is_superseded(packet):
+        return _("Not written. %(reason)s") % {"reason": packet.note}
     return f"{_finished(packet)} {packet.note}".strip()
 
 

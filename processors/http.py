@@ -21,7 +21,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from processors import charsets, xml_data
 from processors.failures import Broken, CredentialsRefused, Invalid, Unavailable
-from processors.net import deadlines, long_calls, network
+from processors.net import deadlines, exchanges, long_calls, network
 from processors.net import headers as header_values
 from processors.net.routes import Route, tls_context
 from storage.text import parse
@@ -202,6 +202,7 @@ def request(
     """
     route = route or Route(DEADLINE_SECONDS)
     call = _current.call = _Call(changes, route.timeout)
+    exchange = exchanges.begin(method, url, headers, body)
     try:
         with long_calls.noted(route.timeout), deadlines.after(route.timeout, call.expire):
             response = _open(method, url, header_values.merged(_OWN_HEADERS, headers), body, route)
@@ -213,6 +214,7 @@ def request(
         raise Broken(_("The address is not valid.")) from None
     except (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
         raise Unavailable(_why(error, call), uncertain=call.sent) from None
+    exchange.reply = reply
     if route.proxy and reply.status == 407:
         raise CredentialsRefused(_("The proxy refused its user name and password."))
     return reply

@@ -11,7 +11,7 @@ from django.db.models import Case, Exists, Max, OuterRef, Q, QuerySet, Subquery,
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import amounts, transitions
+from funnels import amounts, trace, transitions
 from funnels import parcels as parcel_store
 from funnels.models import Branch, Packet, Permit, Processor, Record, State
 from funnels.parcels import Parcel
@@ -94,7 +94,7 @@ def correct(entry: QueueEntry, changes: Mapping[str, Any], user: User | None) ->
             data = paths.replaced(data, path, value)
         if data != current.current:
             chosen.update(corrected=data)
-            _log(chosen, Action.Verb.CORRECT, user, ", ".join(changes))
+            _log(chosen, Action.Verb.CORRECT, user, ", ".join(changes), trace.difference(current.current, data))
     return True
 
 
@@ -217,8 +217,14 @@ def _settle_doubt(entries: Entries, state: IdempotencyKey.State) -> None:
             )
 
 
-def _log(entries: Entries, verb: Action.Verb, user: User | None, note: str = "") -> None:
-    shared = {"at": bulk.moment(timezone.now()), "user_id": user.pk if user else None, "note": storable(note)}
+def _log(entries: Entries, verb: Action.Verb, user: User | None, note: str = "", changes: Any = None) -> None:
+    shared = {
+        "at": bulk.moment(timezone.now()),
+        "user_id": user.pk if user else None,
+        "who": user.get_username() if user else "",
+        "note": storable(note),
+        "changes": None if changes is None else dumps(changes),
+    }
     bulk.insert(
         Action, ["entry_id", "funnel_id"], list(entries.values_list("pk", "funnel_id")), verb=str(verb), **shared
     )

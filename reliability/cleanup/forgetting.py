@@ -14,7 +14,7 @@ from funnels.models import DeferredRow, Funnel, Packet, PartList, Progress, Reco
 from processors.models import Connection, Memo, Notice, Row, Upload
 from reliability.accounting import reconciliation
 from reliability.cleanup import person_files, retention, unused_files
-from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
+from reliability.models import Action, Attempt, DailyReport, IdempotencyKey, Incident, Message, PastValue, QueueEntry
 from reliability.search import Whole
 from storage import bulk
 from storage.locks import Lock, locked
@@ -28,6 +28,7 @@ _QUOTES: list[tuple[Any, dict[str, Any]]] = [
     (Upload, {"name": "…"}),
     (IdempotencyKey, {"part": "", "remote_id": ""}),
     (Action, {"note": "…"}),
+    (PastValue, {"value": "…"}),
     (Replay, {"reason": "…"}),
     (Incident, {"findings": []}),
     (DailyReport, {"problems": [{"key": "…", "problem": "…"}]}),
@@ -39,6 +40,7 @@ _COPIES: list[tuple[Any, list[str]]] = [
     (Notice, ["text"]),
     (Memo, ["value"]),
     (Message, ["subject", "text", "html"]),
+    (Attempt, ["calls"]),
 ]
 
 
@@ -84,6 +86,7 @@ def find(text: str) -> Matches:
         Q(pk__in=wanted.rows(Record, "key", "body", "meta"))
         | Q(pk__in=packets.values("record_id"))
         | Q(pk__in=entries.values("record_id"))
+        | Q(pk__in=wanted.rows(Action, "changes").values("entry__record_id"))
     )
     revisions = Record.objects.filter(key_hash__in=direct.values("key_hash"), outcome="")
     records = Record.objects.filter(pk__in=bulk.among(list(revisions.values_list("pk", flat=True))))

@@ -19,7 +19,7 @@ from processors.models import Memo, Notice, Upload
 from reliability.accounting import reconciliation, traces
 from reliability.accounting.outcomes import with_outcome
 from reliability.cleanup import unused_files
-from reliability.models import Action, DailyReport, IdempotencyKey, Incident, Message, QueueEntry
+from reliability.models import Action, Attempt, DailyReport, IdempotencyKey, Incident, Message, PastValue, QueueEntry
 from storage import bulk, space
 from storage.locks import Lock, locked
 
@@ -58,6 +58,7 @@ def batches(now: datetime) -> Batches:
     yield from deleting("alerts", Incident.objects.filter(closed_at__lt=now - HASHES))
     yield from deleting("actions", Action.objects.filter(at__lt=now - HASHES).exclude(entry__status="open"))
     yield from deleting("replays", Replay.objects.filter(asked_at__lt=now - HASHES))
+    yield from deleting("past values", PastValue.objects.filter(until__lt=now - HASHES))
     yield from deleting("tasks", Task.objects.filter(stopped__lt=now - CLOSED_ENTRY_BODIES))
     yield from deleting("sessions", Session.objects.filter(expire_date__lt=now))
     yield from deleting("failed sign-ins", AccessAttempt.objects.filter(attempt_time__lt=now - timedelta(days=1)))
@@ -94,6 +95,7 @@ def erase(records: QuerySet[Record], *, unfinished_too: bool = False) -> int:
         traces.keep(ids)
         chosen = bulk.among(ids)
         QueueEntry.objects.filter(record_id__in=chosen).delete()
+        Attempt.objects.filter(record_id__in=chosen).delete()
         Packet.objects.filter(record_id__in=chosen).delete()
         Record.objects.filter(pk__in=chosen).update(outcome=outcome, key="", body=None, meta=None)
         space.repack(Record, ids)

@@ -16,10 +16,12 @@ from django.utils.translation import gettext as _
 from funnels.leases import Halt, Lease, LeaseLost
 from funnels.models import Processor, Reason
 from funnels.parcels import Parcel, Result, Sent, Wait
-from processors.contract import Outcome
+from processors.contract import Outcome, Step
 from processors.failures import Failure, FailureClass, Internal, Postponed, Unavailable
 from reliability.delivery import rate_limits
 from reliability.delivery.pace import Pace
+from reliability.evidence.calls import CallLog, settings_for
+from reliability.models import Purpose
 from storage.postgresql.sharing import SharedConnection
 
 logger = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ class Calls:
         self.processor, self.lease = processor, lease
         self.gate = rate_limits.Gate(processor.connection_id, lease.check, lease.sleep)
         self.pace = Pace(processor.connection, self.gate)
+        self.log = CallLog(processor)
         # When the latest call that got through was started.
         self.last_ok_at: datetime | None = None
         # Tokens that the budget still allows, if there is one.
@@ -75,6 +78,19 @@ class Calls:
         self.pace.end_batch()
         if self.processor.connection_id:
             rate_limits.note_health(self.processor.connection_id, answered=self._answered, failure=self._trouble)
+
+    def read(self, kind: Step, parcels: Sequence[Parcel]) -> Results:
+        """For a step that calls out and changes nothing. Its log is stored when the batch is settled."""
+
+        def asked(parcel: Parcel) -> object:
+            return settings_for(self.processor, parcel.item)
+
+        def call(part: Part) -> Results:
+            [parcel] = part
+            [outcome] = self.log.watch(kind, Purpose.READ, part, asked, lambda: [kind.handle(parcel.item)])
+            return {parcel.id: outcome}
+
+        return self.make([[parcel] for parcel in parcels], call)
 
     def make(self, parts: Sequence[Part], call: Callable[[Part], Results]) -> Results:
         """Apply `call` to each part. Parts that are not reached have no result, and keep waiting."""

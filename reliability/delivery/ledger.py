@@ -21,6 +21,8 @@ from processors.contract import Effect, Receipt
 from reliability import queries
 from reliability.delivery.calls import Calls, Part, Results, as_result
 from reliability.delivery.pace import Pace
+from reliability.evidence import acts
+from reliability.evidence.calls import CallLog
 from reliability.models import Action, IdempotencyKey
 from storage import bulk
 from storage.locks import Lock, locked
@@ -48,6 +50,7 @@ class Delivery:
     # The run that delivers. A dry run, which only foresees, has none.
     lease: Lease
     pace: Pace
+    log: CallLog
 
     def __init__(self, kind: Effect, processor: Processor) -> None:
         self.effect, self.processor = kind, processor
@@ -57,6 +60,9 @@ class Delivery:
 
     def key_of(self, parcel: Parcel) -> str:
         raise NotImplementedError
+
+    def payload_of(self, parcel: Parcel) -> Any:
+        return self.payloads[parcel.id]
 
     def sift(self, parcels: Sequence[Parcel], lines: Lines, results: Results) -> list[Parcel]:
         """Those of `parcels` that need a call. The others get the results that the ledger already gives."""
@@ -102,7 +108,7 @@ class Delivery:
 
     def deliver(self, parcels: Sequence[Parcel], calls: Calls) -> Results:
         self.lease, self.run_id = calls.lease, calls.lease.run.pk
-        self.pace = calls.pace
+        self.pace, self.log = calls.pace, calls.log
         results = self.prepare(parcels)
         # In rounds, so that one key is never in two calls at once.
         while left := [parcel for parcel in parcels if parcel.id not in results]:
@@ -166,13 +172,14 @@ class Delivery:
     def _ledger_locked(self) -> AbstractContextManager[None]:
         return self.lease.fenced()
 
-    def record(self, lines: Iterable[IdempotencyKey]) -> None:
+    def record(self, lines: Iterable[IdempotencyKey], called: Sequence[Parcel] = ()) -> None:
         """Store what the calls came to. It is worth waiting out a restart of the database for this."""
-        lines = list(lines)
+        lines, tried = list(lines), self.log.take(called)
 
         def write() -> None:
             with self._ledger_locked():
                 self.save_outcomes(lines)
+                self.log.save(tried)
 
         _insisting(write, self.lease)
 
@@ -216,7 +223,15 @@ def release(lines: QuerySet[IdempotencyKey], user: User | None, reason: str = ""
             state=KeyState.OPEN, resends=F("resends") + 1, updated_at=timezone.now(), read_back_at=None
         )
         Action.objects.bulk_create(
-            Action(funnel_id=line.processor.funnel_id, user=user, verb=Action.Verb.RELEASE_KEY, key=line, note=reason)
+            Action(
+                funnel_id=line.processor.funnel_id,
+                user=user,
+                who=user.get_username() if user else "",
+                verb=Action.Verb.RELEASE_KEY,
+                key=line,
+                note=reason,
+                **acts.done_to([line.packet_id] if line.packet_id else []),
+            )
             for line in released
         )
     return released

@@ -19,7 +19,7 @@ from processors.values import periods
 from reliability.delivery import ledger, pieces
 from reliability.delivery.calls import Part, Results, as_result
 from reliability.delivery.ledger import KeyState, Lines
-from reliability.models import IdempotencyKey
+from reliability.models import IdempotencyKey, Purpose
 from storage import bulk
 from storage.text import digest, dumps, storable
 
@@ -177,7 +177,7 @@ class BlindDelivery(ledger.Delivery):
 
         for parcel, answer in zip(members, self._send(members, lines, call_key), strict=True):
             results[parcel.id] = self._conclude(parcel, lines[parcel.id], answer, before[parcel.id])
-        self.record(lines[parcel.id] for parcel in members)
+        self.record((lines[parcel.id] for parcel in members), members)
         return results
 
     def _call_key(self, members: Part, lines: Lines) -> str:
@@ -197,12 +197,15 @@ class BlindDelivery(ledger.Delivery):
         return [parcel for parcel in members if parcel.id not in results]
 
     def _send(self, members: Part, lines: Lines, call_key: str) -> Sequence[Receipt | Failure | Wait | None]:
-        try:
+        def make_calls() -> Sequence[Receipt | Failure]:
             line, calls = lines[members[0].id], self.kind.pieces(self.payloads[members[0].id])
             if len(calls) > 1 or pieces.are_begun(line):
                 send = partial(self.kind.send, key=call_key)
                 return [pieces.send(calls, line, send, partial(self.record, [line]))]
             return self.kind.send_many([self.payloads[parcel.id] for parcel in members], call_key)
+
+        try:
+            return self.log.watch(self.kind, Purpose.SEND, members, self.payload_of, make_calls)
         except Exception as error:
             return [as_result(error, self.processor)] * len(members)
 

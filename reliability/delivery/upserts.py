@@ -21,7 +21,7 @@ from reliability.delivery import ledger
 from reliability.delivery.calls import Calls, Part, Results, as_result
 from reliability.delivery.ledger import KeyState, Lines
 from reliability.delivery.things import SEARCH_LAG, Thing, content_of
-from reliability.models import IdempotencyKey
+from reliability.models import IdempotencyKey, Purpose
 from storage.locks import Lock, locked
 from storage.text import digest, storable
 
@@ -199,7 +199,7 @@ class UpsertDelivery(ledger.Delivery):
                 # Nothing was written, so an older revision may still go.
                 vars(line).update(before[parcel.id])
             results[parcel.id] = answer
-        self.record(lines[parcel.id] for parcel in members)
+        self.record((lines[parcel.id] for parcel in members), members)
         return results
 
     def _begin(self, parcel: Parcel, lines: _Lines) -> dict[str, Any]:
@@ -230,7 +230,7 @@ class UpsertDelivery(ledger.Delivery):
             return [parcel for parcel in unanswered() if lines[parcel.id].remote_id]
 
         def update() -> list[tuple[Parcel, Any]]:
-            answered = self._ask(self.pace.timed(self.kind, self.kind.update_many), with_id(), write_of)
+            answered = self._ask(self.pace.timed(self.kind, self.kind.update_many), with_id(), write_of, Purpose.UPDATE)
             for parcel, answer in answered:
                 if _may_have_written(answer):
                     self._doubt_update(lines[parcel.id], len(answered))
@@ -259,21 +259,29 @@ class UpsertDelivery(ledger.Delivery):
         for parcel, missing in self._ask(self.kind.confirm_missing, doubted, lambda parcel: parcel.item):
             if missing is not True:
                 answers[parcel.id] = _harmless(missing)
-        created = self._ask(self.pace.timed(self.kind, self.kind.create_many), unanswered(), write_of)
+        created = self._ask(self.pace.timed(self.kind, self.kind.create_many), unanswered(), write_of, Purpose.CREATE)
         for parcel, answer in created:
             answers[parcel.id] = answer
             if _may_have_written(answer):
                 self._doubt_create(lines[parcel.id], len(created))
 
     def _ask(
-        self, method: Callable[[list[T]], Sequence[Any]], parcels: list[Parcel], argument: Callable[[Parcel], T]
+        self,
+        method: Callable[[list[T]], Sequence[Any]],
+        parcels: list[Parcel],
+        argument: Callable[[Parcel], T],
+        purpose: Purpose = Purpose.FIND,
     ) -> list[tuple[Parcel, Any]]:
         if not parcels:
             return []
+        payload_of = None if purpose == Purpose.FIND else self.payload_of
         try:
+            answers = self.log.watch(
+                self.kind, purpose, parcels, payload_of, lambda: method([argument(parcel) for parcel in parcels])
+            )
             return [
                 (parcel, as_result(answer, self.processor) if isinstance(answer, Exception) else answer)
-                for parcel, answer in zip(parcels, method([argument(parcel) for parcel in parcels]), strict=True)
+                for parcel, answer in zip(parcels, answers, strict=True)
             ]
         except Exception as error:
             result = as_result(error, self.processor)

@@ -91,6 +91,8 @@ class Action(models.Model):
         PAUSE = "pause", _("Paused")
         RESUME = "resume", _("Resumed")
         REPLAY = "replay", _("Replayed")
+        RUN = "run", _("Released by running the step")
+        RUN_WHOLE = "run_whole", _("Released by running the whole funnel")
 
     at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
     user = models.ForeignKey(
@@ -101,9 +103,25 @@ class Action(models.Model):
     entry = models.ForeignKey(QueueEntry, models.CASCADE, null=True, related_name="actions")
     key = models.ForeignKey(IdempotencyKey, models.CASCADE, null=True, related_name="actions")
     note = models.TextField(_("note"), blank=True)
+    # The user's name, so that a trace still has it when the account is gone.
+    who = models.CharField(max_length=150, blank=True, db_default="")
+    # The packets that it was done to, as [first id, last id] of each unbroken row, and the highest of those ids.
+    packets = JSONText(null=True)
+    last_packet_id = models.BigIntegerField(null=True)
+    # Of a correction, field by field: [before, after].
+    changes = JSONText(null=True)
 
     class Meta:
         ordering = ["id"]
+        indexes = [
+            models.Index(
+                fields=["funnel", "last_packet_id"],
+                name="action_by_packet",
+                condition=models.Q(last_packet_id__isnull=False),
+            ),
+            # The search reads every correction.
+            models.Index(fields=["entry"], name="correction_by_entry", condition=models.Q(changes__isnull=False)),
+        ]
         verbose_name = _("action")
         verbose_name_plural = _("actions")
 
