@@ -12,7 +12,7 @@ from processors.contract import LocalStep, Outcome, Step
 from processors.failures import Broken, Failure, Internal
 from processors.gathering import Gathering
 from reliability.delivery import deliveries
-from reliability.delivery.calls import Part, Results, as_result
+from reliability.delivery.calls import Results, as_result
 from scheduling.engine import limits, walk
 from scheduling.engine.batches import SUSPECT
 from scheduling.engine.job import Job
@@ -35,15 +35,11 @@ def handle(job: Job, batch: Sequence[Parcel]) -> Results:
         return results | at_source(going)
     if not kind.calls_out:
         return results | _locally(job, kind, going)
-
-    def read(part: Part) -> Results:
-        return {parcel.id: kind.handle(parcel.item) for parcel in part}
-
     job.calls.begin_batch()
     if delivery := deliveries.of(kind, job.processor):
         results |= delivery.deliver(going, job.calls)
     else:
-        results |= job.calls.make([[parcel] for parcel in going], read)
+        results |= job.calls.read(kind, going)
     job.calls.end_batch()
     return results
 

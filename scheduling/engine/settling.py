@@ -64,6 +64,8 @@ def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
         else:
             settlement.changes.hand_back(parcel)
     settlement.write()
+    if isinstance(kind, Step) and kind.calls_out:
+        job.calls.log.save(job.calls.log.take(batch))
 
 
 def _readmit(job: Job, batch: Sequence[Parcel], results: Results) -> None:

@@ -35,6 +35,8 @@ def test_a_record_gets_its_one_row_goes_to_no_or_is_queued(sluice, erp):
     assert sluice.table() == [{"id": "O'Hara", "stock": {"qty": 2}}]
     assert sorted(str(row["id"]) for row in sluice.table("lacking")) == ["' OR ''='", "7"]
     assert [entry["error"] for entry in sluice.queue()] == ['The query finds more rows than 1 for: {"sku":"B"}']
+    [call] = sluice.json("trace", "leads", "O'Hara")["revisions"][0]["steps"][1]["calls"]
+    assert ('"params":{"sku":"O\'Hara"}' in call["sent"], call["reply"]) == (True, '{"stock":{"qty":2}}')
 
 
 def test_a_value_finds_only_its_own_row(erp):
