@@ -15,9 +15,9 @@ from processors.failures import PASSING
 from reliability import queue
 from reliability.accounting import reconciliation
 from reliability.delivery import ledger, retries
+from reliability.evidence import acts
 from reliability.models import Action, IdempotencyKey, QueueEntry
 from reliability.queue import Entries
-from scheduling.actions.funnels import log
 from scheduling.engine.requests import Cause
 from scheduling.triggers import starts
 from storage.locks import Lock, locked
@@ -114,7 +114,7 @@ def _acting(chosen: Packets, user: User | None, verb: Action.Verb, note: str = "
         yield packets.by_id([pk for pk, _processor in rows])
         places = [processor_id for _pk, processor_id in rows]
         for processor in Processor.objects.filter(pk__in=set(places)).select_related("funnel"):
-            log(processor.funnel, user, verb, f"{processor.name}: {places.count(processor.pk)}. {note}".strip())
+            acts.note(processor, user.pk if user else None, verb, [pk for pk, at in rows if at == processor.pk], note)
         if verb != Action.Verb.DISMISS:
             _start(set(places), Trigger.APPROVAL, user)
 

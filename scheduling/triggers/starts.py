@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from funnels import packets, transitions
 from funnels.graph import Graph
 from funnels.models import Funnel, Permit, Processor, Reach, Run, State, Trigger
+from reliability.evidence import acts
 from scheduling.engine import requests
 from scheduling.engine.requests import Cause
 
@@ -29,6 +30,8 @@ def release_present(processor: Processor, cause: Cause, caller: int | None = Non
     if not processor.is_auto:
         ids = list(present.order_by("id").values_list("pk", flat=True)[: processor.run_size])
         present = packets.by_id(ids)
+    if cause.trigger == Trigger.MANUAL or cause.user_id:
+        acts.note_run(processor, cause.user_id, present, whole=cause.reach == Reach.WHOLE)
     transitions.release(present, sweeping=cause.reach == Reach.WHOLE, caller=caller)
 
 

@@ -81,7 +81,7 @@ def test_a_script_runs_pauses_cancels_approves_and_replays_under_its_users_name(
         0,
     )
     assert api("POST", "funnels/leads/replay", {**asked, "reason": "After all"})["id"] == Replay.objects.get().pk
-    verbs = ["pause", "resume", "approve", "dismiss", "cancel", "replay"]
+    verbs = ["pause", "resume", "approve", "dismiss", "cancel", "run", "replay"]
     assert list(Action.objects.values_list("verb", "user__username")) == [(verb, "admin") for verb in verbs]
 
 
