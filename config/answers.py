@@ -11,6 +11,9 @@ from funnels.models import Funnel, Record, Replay, Run, State
 from funnels.packets import Packets
 from reliability import queue
 from reliability.accounting.outcomes import with_outcome
+from reliability.evidence import story
+from reliability.evidence.acts import Act
+from reliability.evidence.decisions import Decision
 from reliability.queue import Entries
 from scheduling.models import Schedule
 from scheduling.replay.figures import Preview
@@ -87,13 +90,15 @@ def _revision(record: Record) -> Json:
         "revision": record.revision,
         "received_at": iso(record.received_at, record.funnel),
         "outcome": vars(record)["result"],
+        "superseded": bool(trace.superseded_among([record.pk])),
         "body": record.body,
         **members,
-        "steps": [_stop(stop, record.funnel) for stop in trace.stops(record)],
+        "steps": [_stop(told, record.funnel) for told in story.of_record(record)],
     }
 
 
-def _stop(stop: trace.Stop, funnel: Funnel) -> Json:
+def _stop(told: story.Told, funnel: Funnel) -> Json:
+    stop = told.stop
     packet, whole = stop.packet, trace.whole_of(stop.packet)
     return {
         "processor": packet.processor.name,
@@ -105,9 +110,29 @@ def _stop(stop: trace.Stop, funnel: Funnel) -> Json:
         "changes": stop.changes,
         "errors": packet.errors or [],
         "remote_id": packet.remote_id,
+        "superseded": trace.is_superseded(packet),
+        "acts": [_act(act, funnel) for act in told.acts],
+        "decision": _decision(told.decision) if told.decision else None,
+        "calls": [{"at": iso(at, funnel), **call._asdict()} for at, call in told.calls],
         **({"group": whole.key} if whole else {}),
         **({"replay": _replay(stop.replay, funnel)} if stop.replay else {}),
     }
+
+
+def _act(act: Act, funnel: Funnel) -> Json:
+    return {
+        "act": str(act.verb),
+        "user": act.who or None,
+        "at": iso(act.at, funnel),
+        "explanation": act.text,
+        "note": act.note,
+        "changes": act.changes,
+        "applied_at": iso(act.applied_at, funnel),
+    }
+
+
+def _decision(decision: Decision) -> Json:
+    return {"match": decision.match, "conditions": [each._asdict() for each in decision.conditions]}
 
 
 def _replay(replay: Replay, funnel: Funnel) -> Json:

@@ -151,7 +151,9 @@ class Balance(Answer):
 
 class Trace(Answer):
     key: str
-    revisions: list[dict[str, Any]]
+    revisions: list[dict[str, Any]] = Field(
+        description="Each has its `steps`, and each of those its `changes`, `acts`, `decision` and `calls`."
+    )
 
 
 class Preview(Answer):

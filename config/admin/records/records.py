@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils import timezone
@@ -28,8 +28,9 @@ TONES: dict[str, Tone] = {"delivered": "good", "in_flight": "busy", "queued": "w
 def add_outcomes(records: list[Any]) -> None:
     found: Any = with_outcome(Record.objects.filter(pk__in=[each.pk for each in records]))
     results = dict(found.values_list("pk", "result"))
+    superseded = trace.superseded_among([pk for pk, result in results.items() if result == "delivered"])
     for record in records:
-        record.result = results[record.pk]
+        record.result, record.is_superseded = results[record.pk], record.pk in superseded
 
 
 def glimpse(body: Any, length: int = 140) -> str:
@@ -140,11 +141,20 @@ class RecordAdmin(OperationsAdmin):
     def line(self, record: Any) -> str:
         if not hasattr(record, "result"):
             add_outcomes([record])
+        if record.is_superseded:
+            return badge(_("Superseded"), "idle")
         return badge(LINES[record.result], TONES.get(record.result, "idle"))
 
     def details(self, request: HttpRequest, record: Record) -> dict[str, Any]:
         others = trace.revisions(record.funnel, record.key).exclude(pk=record.pk).reverse().only("revision")
         context = timeline.context(record)
+        newer = others.filter(Q(version__gt=record.version) | Q(version=record.version, pk__gt=record.pk))
         made_by_steps = [[stop["packet"].data, stop["packet"].output] for stop in context["stops"]]
         files = downloads.links(request, record.body, record.meta, made_by_steps)
-        return {**context, "body": as_json(record.body), "revisions": others[:20], "files": files}
+        return {
+            **context,
+            "body": as_json(record.body),
+            "revisions": others[:20],
+            "newer": newer.first(),
+            "files": files,
+        }

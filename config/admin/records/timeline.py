@@ -1,35 +1,31 @@
 """A record's trace, as its page shows it."""
 
 from collections import defaultdict
-from datetime import datetime
 from typing import Any
 
 from django.utils.dateformat import format as format_date
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import when
+from config.admin.base.common import badge, when
 from config.admin.base.editor import page_of
-from config.admin.base.values import as_text
-from config.admin.records import approvals
+from config.admin.records import approvals, evidence
+from config.admin.records.evidence import changed as changed
 from config.admin.records.packets import packet_badge, packet_tone
 from funnels import trace, trail_queries
-from funnels.models import UNFINISHED, Branch, Packet, Permit, Reason, Record, Run, State
+from funnels.models import UNFINISHED, Branch, Packet, Permit, Reason, Record, State
 from processors.gathering import Joining
+from reliability.evidence import story
 from scheduling.replay import starts
 from storage import bulk
 
 MOST_ENDINGS = 8
 
 
-def changed(changes: dict[str, list[Any]]) -> list[tuple[str, ...]]:
-    return [(name, *map(as_text, pair)) for name, pair in changes.items()]
-
-
 def context(record: Record) -> dict[str, Any]:
-    stops, zone = trace.stops(record), record.funnel.zone
+    told = {each.stop.packet.pk: each for each in story.of_record(record)}
+    stops, zone = [each.stop for each in told.values()], record.funnel.zone
     packets = {stop.packet.pk: stop.packet for stop in stops}
     entries = dict(record.entries.order_by("id").values_list("packet_id", "pk"))
-    runs = set(Run.objects.filter(pk__in={each.run_id for each in packets.values()}).values_list("pk", flat=True))
     others = {each.partner_id for each in packets.values() if each.partner_id} - packets.keys()
     partners = dict(Packet.objects.filter(pk__in=bulk.among(others)).values_list("pk", "record_id"))
     was_replayed = any(each.replay_id for each in packets.values())
@@ -46,19 +42,23 @@ def context(record: Record) -> dict[str, Any]:
         ahead += below[packet.pk][::-1]
         parent = packets.get(packet.parent_id or 0)
         held = packet.state == State.WAITING and packet.permit != Permit.RELEASED
+        is_superseded = trace.is_superseded(packet)
         rows.append(
             {
                 "packet": packet,
-                "badge": packet_badge(packet),
+                "badge": badge(_("Superseded"), "idle") if is_superseded else packet_badge(packet),
                 # A member has passed the step, but whether all is well depends on its group.
-                "tone": "idle" if packet.whole_id else packet_tone(packet),
+                "tone": "idle" if packet.whole_id or is_superseded else packet_tone(packet),
                 "time": when(packet.finished_at or packet.created_at, zone),
                 "origin": _origin(stop, parent, below[parent.pk]) if parent else "",
                 "explanation": _explanation(stop, record),
                 "changes": changed(stop.changes),
-                "errors": [(when(datetime.fromisoformat(e["at"]), zone), e["error"]) for e in packet.errors or []],
+                "failures": len(packet.errors or []),
+                "decision": evidence.decision(told[packet.pk].decision),
+                "events": evidence.events(told[packet.pk], zone),
+                "is_detour": is_superseded or packet.state == State.DIVERTED,
                 "entry": entries.get(packet.pk),
-                "run": packet.run_id if packet.run_id in runs else None,
+                "run": packet.run_id if told[packet.pk].run else None,
                 "approval": approvals.address(packet.processor_id, packet.permit) if held else "",
                 "ends": not [each for each in below[packet.pk] if not each.replay],
                 "links": _links(stop, partners),
@@ -66,15 +66,23 @@ def context(record: Record) -> dict[str, Any]:
                 "may_replay": packet.pk in present and _may_replay(packet),
             }
         )
-    # A joined part ends where its record does.
-    ended = [row for row in rows if row["ends"] and row["is_present"] and not _is_joined(row["packet"])]
-    endings = sorted(ended, key=lambda row: row["packet"].state == State.DONE)
+    endings = _endings([row for row in rows if row["is_present"]])
     return {
         "stops": rows,
         "endings": endings[:MOST_ENDINGS],
         "more_endings": len(endings[MOST_ENDINGS:]),
         "members": trace.members(record).only("part", "record__key") if record.members else [],
     }
+
+
+def _endings(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What heads the page. If a step diverted or superseded the record, what went well after that does not."""
+    detours = [row for row in rows if row["is_detour"]]
+    # A joined part ends where its record does.
+    ended = [row for row in rows if row["ends"] and not (row["is_detour"] or _is_joined(row["packet"]))]
+    done = [row for row in ended if row["packet"].state == State.DONE]
+    others = [row for row in ended if row["packet"].state != State.DONE]
+    return detours + others if detours else others + done
 
 
 def _is_joined(packet: Packet) -> bool:
@@ -117,4 +125,5 @@ def _explanation(stop: trace.Stop, record: Record) -> str:
             "time": opens,
             "zone": record.funnel.zone,
         }
-    return stop.explanation
+    # A replay is told among the acts.
+    return trace.explain(packet, record.funnel) if stop.replay else stop.explanation

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -7,6 +8,7 @@ from config import answers
 from config.management import base
 from processors.templates import as_text
 from reliability.accounting import reconciliation
+from reliability.models import Purpose
 
 
 class Command(base.Command):
@@ -26,13 +28,44 @@ class Command(base.Command):
             self.print_json({"key": key, "revisions": revisions})
             return
         for each in revisions:
-            self.say(f"{key} #{each['revision']}, {each['received_at']}: {reconciliation.LINES[each['outcome']]}")
-            self.say(f"  {as_text(each['body']) or _('Its body and trace have been removed.')}")
+            is_superseded = each["superseded"] and each["outcome"] == "delivered"
+            heading = _("Superseded") if is_superseded else reconciliation.LINES[each["outcome"]]
+            self.say(f"{key} #{each['revision']}, {each['received_at']}: {heading}")
+            body = as_text(each["body"]) or _("Its body and trace have been removed.")
+            self.say(f"  {body}")
             if "members" in each:
                 self.say(f"  {_('Members')}: {', '.join(each['members'])}")
             for step in each["steps"]:
-                self.say(f"  {step['processor']}: {step['explanation']}")
-                for name, (before, after) in step["changes"].items():
-                    self.say(f"      {name}: {as_text(before)} → {as_text(after)}")
-                for error in step["errors"]:
-                    self.say(f"      {error['at'][:19]}Z {error['failure']}: {error['error']}")
+                self._say_step(step)
+
+    def _say_step(self, step: answers.Json) -> None:
+        self.say(f"  {step['processor']}: {step['explanation']}")
+        for tested in step["decision"]["conditions"] if step["decision"] else []:
+            verdict = {True: _("Holds"), False: _("Does not hold"), None: "?"}[tested["holds"]]
+            values = ", ".join(f"{name} = {as_text(value)}" for name, value in tested["values"].items())
+            self.say(f"      {tested['condition']}: {verdict} ({values})")
+        for line in _changes(step["changes"]):
+            self.say(f"      {line}")
+        events = [(act["at"], _act(act)) for act in step["acts"]]
+        events += [(call["at"], _call(call)) for call in step["calls"]]
+        events += [(error["at"], [f"{error['failure']}: {error['error']}"]) for error in step["errors"]]
+        for at, (first, *rest) in sorted(events, key=lambda event: datetime.fromisoformat(event[0])):
+            self.say(f"      {datetime.fromisoformat(at).astimezone(UTC):%Y-%m-%dT%H:%M:%S}Z {first}")
+            for line in rest:
+                self.say(f"          {line}")
+
+
+def _changes(changes: dict[str, list[Any]]) -> list[str]:
+    return [f"{name}: {as_text(before)} → {as_text(after)}" for name, (before, after) in changes.items()]
+
+
+def _act(act: answers.Json) -> list[str]:
+    return [f"{act['explanation']} {act['note']}".strip(), *_changes(act["changes"])]
+
+
+def _call(call: answers.Json) -> list[str]:
+    came_back = f"{call['status'] or ''} {call['reply'] or call['error'] or call['remote_id']}".strip()
+    lines = [f"{Purpose(call['purpose']).label} {call['request']}".strip()]
+    lines += [f"{arrow} {text}" for arrow, text in (("→", call["sent"]), ("←", came_back)) if text]
+    # Each on one line, and with nothing that a terminal would take for a command.
+    return ["".join(each if each.isprintable() else " " for each in line) for line in lines]
