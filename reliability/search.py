@@ -1,6 +1,7 @@
 """Finding a value anywhere in stored text or JSON, the same on both databases."""
 
 import re
+import unicodedata
 from typing import Any
 
 from django.db.models import Q, QuerySet, TextField
@@ -17,13 +18,44 @@ _BETWEEN_DIGITS = f"[ \u00a0\u2009\u202f{DASHES}{INVISIBLE}()./-]{{0,3}}"
 PHONE_DIGITS = 10
 # Some countries' numbers have nine digits, and people leave out the area code.
 LOOSE_DIGITS, FEWEST_LOOSE_DIGITS = 9, 6
+MOST_WORDS = 20
+# Among words, a number may be typed with spaces in it.
+_NUMBER_OR_WORD = re.compile(r"(?P<number>\(?\+?\d[\d ()./-]*\d)(?=[,;]?(?: |$))|\S+")
+_AROUND_WORDS = ',;"«»“”„'
+_APOSTROPHES = "'\u2019\u2018\u02bc`\u00b4"
+# Some systems store ё and й as two characters.
+_ALIKE = {
+    **dict.fromkeys("еЕёЁ", "[еЕёЁ]\u0308?"),
+    **dict.fromkeys("йЙ", "(?:[йЙ]|[иИ]\u0306)"),
+    **dict.fromkeys(_APOSTROPHES, f"[{_APOSTROPHES}]"),
+}
 
 
 def holds(text: str, *columns: str, loosely: bool = False) -> Q:
     """Rows in which one of `columns` has `text`, in any case. A phone number is found however it was typed.
 
-    `loosely` also takes a part of a number, which may be someone else's: it is for a person who reads the results.
+    `loosely` is for a person who reads the results, since it also finds other people: see `words` and `has`.
     """
+    if loosely:
+        return Q(*(has(word, *columns, loosely=True) for word in words(text)))
+    return has(text, *columns)
+
+
+def words(text: str) -> list[str]:
+    """What to look for one by one, in any order and in any field. The longest, and so the rarest, comes first."""
+    text = plainly(unicodedata.normalize("NFC", text))
+    if _phone_digits(text, FEWEST_LOOSE_DIGITS):
+        return [text]
+    found = []
+    for each in _NUMBER_OR_WORD.finditer(text):
+        is_phone = each["number"] and _phone_digits(each[0], FEWEST_LOOSE_DIGITS)
+        found += [each[0]] if is_phone else [word.strip(_AROUND_WORDS) for word in each[0].split()]
+    distinct = dict.fromkeys(filter(None, found))
+    return sorted(distinct, key=len, reverse=True)[:MOST_WORDS] or [text]
+
+
+def has(text: str, *columns: str, loosely: bool = False) -> Q:
+    """`text` in one piece. `loosely` takes ё for е, one apostrophe for another, and a part of a phone number."""
     text = storable(text.strip())
     digits = _phone_digits(text, FEWEST_LOOSE_DIGITS if loosely else PHONE_DIGITS)
     compared = LOOSE_DIGITS if loosely else PHONE_DIGITS
@@ -35,8 +67,21 @@ def holds(text: str, *columns: str, loosely: bool = False) -> Q:
             continue
         # In JSON, quotes and backslashes are escaped.
         for spelling in {text, dumps(text)[1:-1]}:
-            found |= Q(IContains(stored, spelling) if spelling.isascii() else Regex(stored, _in_any_case(spelling)))
+            found |= _in_any_spelling(stored, spelling) if loosely else _containing(stored, spelling)
     return found
+
+
+def _containing(stored: Cast, text: str) -> Q:
+    return Q(IContains(stored, text) if text.isascii() else Regex(stored, _in_any_case(text)))
+
+
+def _in_any_spelling(stored: Cast, text: str) -> Q:
+    if _ALIKE.keys().isdisjoint(text):
+        return _containing(stored, text)
+    exactly = Q(Regex(stored, "".join(_ALIKE.get(each) or _in_any_case(each) for each in text)))
+    # SQLite takes seven times as long over a pattern, so a plain piece sorts out most rows first.
+    piece = max(re.split(f"[{_APOSTROPHES}]", text), key=len)
+    return _containing(stored, piece) & exactly if piece.isascii() else exactly
 
 
 class Whole:
