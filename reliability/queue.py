@@ -1,6 +1,5 @@
 """The unprocessed queue. Every change happens under the funnel's lock, so two people cause one action."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from processors import paths
 from processors.contract import Send
 from processors.failures import PASSING, Failure, FailureClass
 from processors.templates import local_time
+from reliability import causes
 from reliability.delivery import sends
 from reliability.delivery.ledger import KeyState
 from reliability.models import Action, IdempotencyKey, QueueEntry
@@ -31,7 +31,6 @@ from storage.text import digest, dumps, storable
 Entries = QuerySet[QueueEntry]
 Status = QueueEntry.Status
 _NOT_PASSED = [state for state in State if state not in (State.DONE, State.FILTERED)]
-_PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
 
 
 class _Failed(NamedTuple):
@@ -67,7 +66,7 @@ def add(processor: Processor, failed: Sequence[tuple[Parcel, Failure, bool]]) ->
             key=parcel.item.key,
             failure=str(failure.cls),
             error=failure.message,
-            cause=_PARTICULARS.sub("…", failure.message)[:200],
+            cause=causes.of(failure.message),
             status=str(Status.DIVERTED if diverted else Status.OPEN),
             failed_at=now,
             closed_at=now if diverted else None,

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from config.admin.base.common import when
 from funnels.models import Processor
+from processors import stored_errors
 from processors.failures import FailureClass
 from reliability import queue
 from reliability.queue import Entries, Status
@@ -44,7 +45,8 @@ class CauseFilter(admin.SimpleListFilter):
     parameter_name = "cause"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [] if (cause := self.value()) is None else [(cause, Truncator(cause).chars(60))]
+        cause = self.value()
+        return [] if cause is None else [(cause, Truncator(stored_errors.translated(cause)).chars(60))]
 
     def queryset(self, request: HttpRequest, queryset: Entries) -> Entries:
         return queryset.filter(cause=storable(self.value() or ""))
@@ -71,6 +73,7 @@ def causes(changelist: Any) -> dict[str, Any]:
         step = steps[group["processor_id"]]
         filters = {"cause": group["cause"], "failure__exact": group["failure"], "processor__id__exact": step.pk}
         group.update(
+            cause=stored_errors.translated(group["cause"]),
             step=step,
             failure=FailureClass(group["failure"]).label,
             oldest=when(group["oldest"], step.funnel.zone),
