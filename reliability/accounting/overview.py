@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import date, timedelta
 from itertools import accumulate
+from typing import Any
 
 from django.core.cache import cache
 from django.db.models import Count, Q, QuerySet
@@ -10,6 +11,8 @@ from django.db.models import Count, Q, QuerySet
 from funnels.models import DayTotal, Funnel, Packet, Permit, Processor, Record, State
 from reliability.accounting.large_days import AT_ONCE
 from reliability.accounting.outcomes import with_outcome
+from reliability.accounting.reconciliation import OUTCOMES
+from storage.locks import snapshot
 
 DAYS = 14
 KEEP_SECONDS = 60
@@ -37,19 +40,28 @@ def quick_to_count(funnels: list[Funnel], arrived: dict[int, list[int]]) -> list
     return [funnel for funnel, total in zip(quietest, totals, strict=True) if total <= AT_ONCE]
 
 
-def delivered_today(funnels: list[Funnel]) -> dict[int, int]:
-    """By funnel, as reconciliation counts it."""
+def outcomes_today(funnels: list[Funnel]) -> dict[int, dict[str, int]]:
+    """By funnel, what has arrived and each of its outcomes, as reconciliation counts them. They add up."""
     by_day: dict[date, list[int]] = defaultdict(list)
     for funnel in funnels:
         by_day[funnel.day()].append(funnel.pk)
     today = Q(pk__in=[])
     for day, ids in by_day.items():
         today |= Q(day=day, funnel__in=ids)
-    records = with_outcome(Record.objects.filter(today, members=None)).filter(Q(result="delivered"))
-    return {each.pk: 0 for each in funnels} | dict(records.values_list("funnel").annotate(Count("pk")))
+    records: Any = with_outcome(Record.objects.filter(today, members=None))
+    counts = {each.pk: dict.fromkeys(["arrived", *OUTCOMES], 0) for each in funnels}
+    with snapshot():
+        for total in DayTotal.objects.filter(today):
+            counts[total.funnel_id]["arrived"] = total.received - total.duplicates
+        for funnel_id, outcome, count in records.values_list("funnel", "result").annotate(Count("pk")):
+            counts[funnel_id][outcome] = count
+    for each in counts.values():
+        # A record that is gone altogether is lost too.
+        each["lost"] += each["arrived"] - sum(each[name] for name in OUTCOMES)
+    return counts
 
 
-def delivered_lately(funnel: Funnel) -> int | None:
-    """Today's count, at most a minute old."""
-    name = f"delivered:{funnel.pk}:{funnel.day()}"
-    return cache.get_or_set(name, lambda: delivered_today([funnel])[funnel.pk], KEEP_SECONDS)
+def outcomes_lately(funnel: Funnel) -> dict[str, int]:
+    """Today's counts, at most a minute old."""
+    name = f"outcomes:{funnel.pk}:{funnel.day()}"
+    return cache.get_or_set(name, lambda: outcomes_today([funnel])[funnel.pk], KEEP_SECONDS) or {}

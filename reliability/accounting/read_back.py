@@ -20,7 +20,7 @@ from processors.templates import as_text, local_time
 from processors.values import dates
 from processors.values.conditions import same
 from reliability import queue
-from reliability.accounting import reconciliation
+from reliability.accounting import read_back_problems, reconciliation
 from reliability.delivery import rate_limits, retries, things
 from reliability.delivery.calls import as_result
 from reliability.models import IdempotencyKey, QueueEntry
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 
 def of_day(funnel: Funnel, day: date) -> Keys:
     """Every key that can be read back, and whose latest revision arrived on `day`."""
-    return _comparable(IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day))
+    return read_back_problems.comparable(IdempotencyKey.objects.filter(record__funnel=funnel, record__day=day))
 
 
 def check_day(funnel: Funnel, day: date) -> list[Problem]:
@@ -61,7 +61,8 @@ def begin_day(funnel: Funnel, day: date) -> tuple[list[Problem], int]:
 
 def check_due(*, all_of_it: bool = False) -> None:
     due = IdempotencyKey.objects.filter(read_back_at__lte=timezone.now(), processor__funnel__paused_at=None)
-    _check(_comparable(due), float("inf") if all_of_it else time.monotonic() + TICK_SECONDS, set())
+    deadline = float("inf") if all_of_it else time.monotonic() + TICK_SECONDS
+    _check(read_back_problems.comparable(due), deadline, set())
 
 
 def differences(sent: Any, held: Any) -> list[str]:
@@ -84,17 +85,16 @@ def _alike(ours: Any, theirs: Any) -> bool:
     return same(ours, theirs) or dates.comes_back_as(ours, theirs)
 
 
-def _comparable(keys: Keys) -> Keys:
-    return keys.filter(state=IdempotencyKey.State.DONE, processor__removed_at=None).exclude(sent=None).exclude(sent={})
-
-
 def _check(keys: Keys, deadline: float, checked: set[int]) -> list[Problem]:
     """Adds the id of each key that it has compared to `checked`."""
     problems = []
     for processor in Processor.objects.filter(pk__in=keys.values("processor_id")):
         lines = keys.filter(processor=processor)
+        checked_before = len(checked)
         try:
             problems += _check_step(processor, lines, deadline, checked)
+            if len(checked) > checked_before:
+                read_back_problems.note(processor, readable=True)
         except Exception as error:
             # Whatever stops one step, the others are still read back.
             if (trouble := as_result(error, processor)) is None:
@@ -103,6 +103,8 @@ def _check(keys: Keys, deadline: float, checked: set[int]) -> list[Problem]:
                 rate_limits.pause(processor.connection_id, trouble.retry_after)
             with transaction.atomic():
                 lines.exclude(read_back_at=None).update(read_back_at=timezone.now() + retries.PROBE_EVERY)
+            if isinstance(trouble, Failure):
+                read_back_problems.note(processor, readable=False)
             cause = trouble.message if isinstance(trouble, Failure) else trouble.reason.label
             problem = _("“%(step)s” could not be read back: %(cause)s") % {"step": processor, "cause": cause}
             problems.append({"key": "", "problem": problem})

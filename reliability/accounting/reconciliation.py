@@ -1,7 +1,7 @@
 """The daily balance. `received` comes from admission and the rest from the packets, independently."""
 
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -32,6 +32,10 @@ LINES = {
     "lost": gettext_lazy("Lost"),
 }
 OUTCOMES = [name for name in LINES if name not in ("received", "duplicates")]
+# These are shown even when they are zero.
+MAIN_OUTCOMES = ["delivered", "queued"]
+OTHER_OUTCOMES = [name for name in OUTCOMES if name not in MAIN_OUTCOMES]
+RECHECK_AFTER = timedelta(minutes=15)
 
 
 @dataclass
@@ -137,6 +141,12 @@ def store_past_days(funnel: Funnel) -> None:
     # The revised first: once the others are final, nothing would lead to them again.
     for day in [*revised, *days]:
         store(funnel, day)
+
+
+def recheck(reports: QuerySet[DailyReport]) -> None:
+    """Store those again that have not been checked for a while."""
+    for report in reports.filter(checked_at__lte=timezone.now() - RECHECK_AFTER).select_related("funnel"):
+        store(report.funnel, report.day)
 
 
 def _destinations(funnel: Funnel, day: date, stored: DailyReport | None) -> list[destinations.Place]:

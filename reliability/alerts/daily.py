@@ -15,10 +15,10 @@ from django.utils.translation import gettext as _
 from funnels import packets, tokens
 from funnels.amounts import as_decimal
 from funnels.models import Funnel, Permit, State
-from processors import zones
-from reliability.accounting import destinations, reconciliation
-from reliability.accounting.reconciliation import LINES, OUTCOMES
-from reliability.alerts import incidents, outbox
+from processors import stored_errors, zones
+from reliability.accounting import destinations, read_back_problems, reconciliation
+from reliability.accounting.reconciliation import LINES, MAIN_OUTCOMES, OTHER_OUTCOMES, OUTCOMES
+from reliability.alerts import letters, outbox, people
 from reliability.alerts.findings import link
 from reliability.models import Incident, Mark
 
@@ -38,7 +38,8 @@ def send_due() -> None:
             continue
         by_reader = defaultdict(list)
         for funnel in funnels:
-            by_reader[incidents.responsible(funnel)].append(funnel)
+            for reader in people.readers(funnel):
+                by_reader[reader].append(funnel)
         # Composed before the write lock is taken, since a busy day takes seconds to add up.
         mails = [(reader, *_compose(reader, theirs)) for reader, theirs in by_reader.items()]
         with transaction.atomic():
@@ -49,20 +50,33 @@ def send_due() -> None:
 
 def _compose(reader: User, funnels: list[Funnel]) -> tuple[str, str, str]:
     with outbox.language_of(reader):
-        still_open = Incident.objects.filter(closed_at=None, funnels__in=funnels).distinct().order_by("id")
+        owner = funnels[0].owner
+        still_open = Incident.objects.filter(owner=owner, closed_at=None, ending="", funnels__in=funnels).distinct()
         sections = [_section(funnel) for funnel in funnels]
         context = {
-            "name": outbox.name_of(reader),
-            "alerts": [line for incident in still_open for line in incidents.wordings(incident)],
+            "name": people.name_of(reader),
+            "standing_in": people.why_told(reader, owner),
+            "hand_over": letters.handover_link(reader, owner),
+            "alerts": [line for incident in still_open.order_by("id") for line in letters.wordings(incident)],
             "sections": sections,
         }
-        subject = _("Sluice daily, %(day)s: %(arrived)s arrived, %(delivered)s delivered, %(queued)s in the queue") % {
-            "day": sections[0]["balance"].day,
-            "arrived": sum(section["balance"].arrived for section in sections),
-            "delivered": sum(section["balance"].counts["delivered"] for section in sections),
-            "queued": sum(section["queued"] for section in sections),
-        }
-        return (subject, render_to_string("mail/daily.txt", context), render_to_string("mail/daily.html", context))
+        text, html = (render_to_string(f"mail/daily.{form}", context) for form in ("txt", "html"))
+        return _subject(sections), text, html
+
+
+def _subject(sections: list[dict[str, Any]]) -> str:
+    """Its figures are all of that day, and add up."""
+    balances = [section["balance"] for section in sections]
+    counts = {name: sum(each.counts[name] for each in balances) for name in OUTCOMES}
+    figures = {**counts, "day": balances[0].day, "arrived": sum(each.arrived for each in balances)}
+    parts = [
+        _("Sluice daily, %(day)s: %(arrived)s arrived, %(delivered)s delivered, %(queued)s in the queue") % figures
+    ]
+    for name in OTHER_OUTCOMES:
+        if counts[name]:
+            parts.append(_("%(count)s %(outcome)s") % {"count": counts[name], "outcome": LINES[name].lower()})
+    warning = f". {_('Read-back problems')}" if any(section["read_back"] for section in sections) else ""
+    return ", ".join(parts) + warning
 
 
 def _section(funnel: Funnel) -> dict[str, Any]:
@@ -70,14 +84,15 @@ def _section(funnel: Funnel) -> dict[str, Any]:
     balance = reconciliation.balance(funnel, yesterday)
     causes = list(funnel.entries.open().values("cause").annotate(count=Count("*")).order_by("-count", "cause"))
     steps = funnel.processors.present()
-    spent, place = tokens.spent(funnel, yesterday), {"funnel": funnel.pk}
+    spent, place = tokens.spent(funnel, yesterday), {"funnel": funnel.pk, "detail": yesterday}
     return {
         "funnel": funnel,
         "balance": balance,
+        "read_back": read_back_problems.of_day(funnel, yesterday),
         "lines": [(label, count, amount if funnel.amount_field else "") for label, count, amount in _lines(balance)],
         "destinations": [_destination(funnel, place) for place in balance.destinations],
         "queued": sum(cause["count"] for cause in causes),
-        "causes": causes[:CAUSES_SHOWN],
+        "causes": [{**each, "cause": stored_errors.translated(each["cause"])} for each in causes[:CAUSES_SHOWN]],
         "held": packets.at(steps, State.WAITING).exclude(permit=Permit.RELEASED).count(),
         "parked": packets.at(steps, State.PARKED).count(),
         "tokens": spent,
@@ -97,7 +112,7 @@ def _lines(balance: reconciliation.Balance) -> Iterator[tuple[Any, int, str]]:
     counts, amounts = balance.counts, balance.amounts
     yield _("Arrived"), balance.arrived, as_decimal(amounts["received"] - amounts["duplicates"])
     for name in OUTCOMES:
-        if counts[name] or name in ("delivered", "queued"):
+        if counts[name] or amounts[name] or name in MAIN_OUTCOMES:
             yield LINES[name], counts[name], as_decimal(amounts[name])
     if counts["duplicates"]:
         yield _("Duplicates, not counted above"), counts["duplicates"], ""

@@ -1,114 +1,31 @@
 """What a rule reports, and how that reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from django.conf import settings
+from django.db.models import F, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.timesince import timesince
-from django.utils.translation import gettext_lazy as _
 
 from funnels.models import Funnel, Processor
-from processors import zones
-from processors.failures import FailureClass
+from processors import stored_errors, zones
+from processors.failures import PASSING, FailureClass
+from reliability.alerts.wording import WORDING
 
-_SEE_RUNS = _("See the run log")
-_SEE_QUEUE = _("Correct and reprocess them, or dismiss them")
-_SEE_FUNNEL = _("See the funnel")
-# By rule: what broke, what to do, and the page on which it is done. The first to apply leads a mail.
-WORDING: dict[str, tuple[Any, Any, str]] = {
-    "stalled": (
-        _("Sluice's tick or workers have been silent for %(duration)s, so none of your funnels is running."),
-        _("Restart `sluice work` or `sluice serve`; posts are still being stored"),
-        "funnel",
-    ),
-    "clock": (
-        _("The server's clock has gone back from %(detail)s to %(since)s; delays and pauses may have ended early."),
-        _("Check the clock on every host, and what your funnels did meanwhile"),
-        "runs",
-    ),
-    "credentials": (
-        _("%(service)s has refused our credentials for %(duration)s; records waiting at “%(step)s”: %(count)s."),
-        _("Enter new credentials, and the records will go on by themselves"),
-        "connection",
-    ),
-    "retries": (
-        _("%(service)s has not answered for %(duration)s, and retries are used up; records in the queue: %(count)s."),
-        _("Check the service, then reprocess the queue"),
-        "queue",
-    ),
-    "probing": (
-        _("%(service)s has not answered for %(duration)s; records kept in the queue: %(count)s."),
-        _("Check the service. Sluice tries it every ten minutes, and sends them by itself once it answers"),
-        "queue",
-    ),
-    "diverted": (
-        _("%(service)s has not answered for %(duration)s; records that took the failure branch: %(count)s."),
-        _("Check the service"),
-        "runs",
-    ),
-    "unknown": (
-        _("%(service)s may or may not have got what “%(step)s” sent; records in doubt for %(duration)s: %(count)s."),
-        _("Look at the receiver, then choose “It arrived” or “Send again”"),
-        "queue",
-    ),
-    "unanswered": (
-        _("%(service)s has taken nothing from “%(step)s” for %(duration)s; runs in a row: %(count)s."),
-        _("Check the service. Sluice keeps trying, then puts the records into the queue"),
-        "runs",
-    ),
-    "failed_runs": (
-        _("“%(step)s” has not been able to work for %(duration)s; failed runs in a row: %(count)s. %(detail)s"),
-        _SEE_RUNS,
-        "runs",
-    ),
-    "circle": (
-        _("Funnels feed each other in a circle; records stopped after 20 hops since %(since)s: %(count)s."),
-        _("Break the circle, then dismiss them"),
-        "queue",
-    ),
-    "failure_rate": (
-        _("%(count)s of %(detail)s records have failed at “%(step)s” since %(since)s."),
-        _SEE_RUNS,
-        "runs",
-    ),
-    "queue": (_("Records in the queue: %(count)s; the oldest has waited for %(duration)s."), _SEE_QUEUE, "queue"),
-    "unbalanced": (
-        _("The reconciliation of %(detail)s does not balance; records lost: %(count)s."),
-        _("See which"),
-        "reconciliation",
-    ),
-    "budget": (
-        _("The day's tokens are spent; records that have waited for tomorrow since %(since)s: %(count)s."),
-        _("Raise the budget if they cannot wait"),
-        "funnel",
-    ),
-    "no_place": (
-        _("“%(step)s” has waited for %(duration)s for a place to run. The places are held by: %(detail)s."),
-        _("Look at those steps, or raise SLUICE_MAX_RUNS"),
-        "runs",
-    ),
-    "paused": (_("It has been paused for %(duration)s."), _("Resume it, or give the pause an end date"), "funnel"),
-    "switched_off": (
-        _("Its schedule is switched off, so nothing has been read since the slot of %(since)s."),
-        _("Switch it on, delete it, or archive the funnel"),
-        "funnel",
-    ),
-    "not_read": (_("Its source has not been read since the slot of %(since)s."), _SEE_FUNNEL, "funnel"),
-    "skipped": (_("Slots skipped in a row since %(since)s: %(count)s."), _("See what keeps it busy"), "runs"),
-    "no_records": (_("No record has arrived since %(since)s."), _("Check whatever sends them"), "funnel"),
-    "left": (
-        _("Records left at “%(step)s” for %(duration)s: %(count)s."),
-        _("Run the step, or dismiss them"),
-        "packets",
-    ),
-    "approval": (
-        _("Records that have waited for approval at “%(step)s” for %(duration)s: %(count)s."),
-        _("Approve or reject them"),
-        "approvals",
-    ),
+UNBALANCED_FOR = timedelta(days=7)
+_NOT_OF_AN_OUTAGE = [each for each in FailureClass if each not in (*PASSING, FailureClass.UNKNOWN)]
+_OUTAGE = f"&failure__in={','.join(PASSING)}"
+# “Reprocess all” on the linked page must touch only what the alert is about.
+_QUEUE_FILTERS = {
+    "queue": "",
+    "rejected": f"&failure__in={','.join(_NOT_OF_AN_OUTAGE)}",
+    "outage": _OUTAGE,
+    "diverted": f"{_OUTAGE}&status=diverted",
+    "unknown": f"&failure__exact={FailureClass.UNKNOWN}",
 }
 
 
@@ -127,7 +44,7 @@ class Finding:
     def stored(self) -> dict[str, Any]:
         step, connection = self.processor, self.processor.connection if self.processor else None
         return {
-            "rule": self.rule,
+            "rule": "paused_not_read" if self.rule == "not_read" and self.funnel.paused else self.rule,
             "funnel": self.funnel.pk,
             "name": self.funnel.name,
             "zone": self.funnel.time_zone,
@@ -139,6 +56,19 @@ class Finding:
             "service": f"“{connection or step}”",
             "detail": self.detail,
         }
+
+
+def by_processor(rows: QuerySet[Any], **figures: Any) -> Iterator[tuple[Processor, dict[str, Any]]]:
+    found = {row["step"]: row for row in rows.order_by().values(step=F("processor_id")).annotate(**figures)}
+    if not found:
+        return
+    for step in Processor.objects.filter(pk__in=found).select_related("funnel", "connection", "progress"):
+        yield step, found[step.pk]
+
+
+def first_watched_day() -> date:
+    """An earlier day that does not balance is no longer an alert."""
+    return (timezone.now() - UNBALANCED_FOR).date()
 
 
 def cause_of(processor: Processor, failure: str) -> str:
@@ -160,8 +90,13 @@ class Wording:
     todo: str
     link: str
 
+    @property
+    def path(self) -> str:
+        """For a page: the public address may not be the one by which its reader came."""
+        return self.link.removeprefix(settings.SLUICE_URL)
+
     def __str__(self) -> str:
-        return f"{self.funnel}: {self.what} {self.todo}: {self.link}"
+        return f"{self.funnel}: {self.what} {self.todo}: {self.link}" if self.todo else f"{self.funnel}: {self.what}"
 
 
 def in_words(stored: dict[str, Any], until: datetime | None = None) -> Wording:
@@ -173,22 +108,28 @@ def in_words(stored: dict[str, Any], until: datetime | None = None) -> Wording:
         "since": zones.show(since, zones.zone(stored["zone"])),
         "duration": timesince(since, max(until or timezone.now(), since + timedelta(minutes=1))).replace("\xa0", " "),
     }
+    if stored["rule"] == "failed_runs":
+        figures["detail"] = stored_errors.translated(stored["detail"])
     return Wording(stored["name"], (what % figures).strip(), str(todo), link(page, stored))
 
 
 def link(page: str, stored: dict[str, Any]) -> str:
+    """The page on which a finding is dealt with, narrowed to what the finding is about."""
+    funnel, step = stored["funnel"], stored.get("processor")
     if page == "connection" and stored["connection"]:
         return address("processors_connection_change", stored["connection"])
     if page == "approvals":
-        return address("funnels_approvals") + f"?processor={stored['processor']}"
+        return address("funnels_approvals") + f"?processor={step}"
     if page == "packets":
-        return (
-            address("funnels_packet_changelist") + f"?processor__id__exact={stored['processor']}&state__exact=waiting"
-        )
-    lists = {"queue": "reliability_queueentry", "runs": "funnels_run", "reconciliation": "reliability_dailyreport"}
-    if page in lists:
-        return address(f"{lists[page]}_changelist") + f"?funnel__id__exact={stored['funnel']}"
-    return address("funnels_funnel_change", stored["funnel"])
+        return address("funnels_packet_changelist") + f"?processor__id__exact={step}&state__exact=waiting"
+    if page == "reconciliation":
+        return address("reliability_dailyreport_changelist") + f"?day={stored['detail']}&funnel__id__exact={funnel}"
+    place = f"?funnel__id__exact={funnel}" + (f"&processor__id__exact={step}" if step else "")
+    if page == "runs":
+        return address("funnels_run_changelist") + place
+    if page in _QUEUE_FILTERS:
+        return address("reliability_queueentry_changelist") + place + _QUEUE_FILTERS[page]
+    return address("funnels_funnel_passport" if page == "passport" else "funnels_funnel_change", funnel)
 
 
 def address(page: str, *args: object) -> str:

@@ -1,23 +1,25 @@
-"""One incident per owner and cause: one mail opens it, and one closes it."""
+"""One incident per owner and cause. A mail opens it, another says when the task changes, and one closes it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import date, timedelta
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
-from django.utils.text import Truncator
-from django.utils.translation import gettext as _
 
 from funnels.models import Funnel
-from reliability.alerts import outbox
-from reliability.alerts.findings import WORDING, Finding, Wording, address, in_words, link
-from reliability.models import Contact, Incident
+from reliability.alerts import letters, outbox, people
+from reliability.alerts.findings import Finding, first_watched_day
+from reliability.alerts.wording import WORDING, task_of
+from reliability.models import Incident
 from storage.locks import Lock, locked
 
 QUIET = timedelta(minutes=30)
 ESCALATE_AFTER = timedelta(hours=4)
+# Before a task is asked for again, or at a further step. It doubles with each mail, for a service that comes and goes.
+FIRST_PAUSE = timedelta(minutes=30)
+MOST_DOUBLINGS = 5
 
 
 def update(findings: Iterable[Finding], *, complete: bool = True) -> None:
@@ -31,33 +33,12 @@ def update(findings: Iterable[Finding], *, complete: bool = True) -> None:
         for (owner_id, cause), found in by_cause.items():
             _observe(known.pop((owner_id, cause), Incident(owner_id=owner_id, cause=cause)), found)
         for incident in known.values() if complete else []:
-            incident.quiet_since = incident.quiet_since or now
-            if now - incident.quiet_since >= QUIET:
-                _close(incident)
-            incident.save(update_fields=["quiet_since", "closed_at"])
+            _wind_down(incident)
 
 
 def acknowledge(incidents: QuerySet[Incident], user: User) -> int:
     """Someone is on it, so the deputy need not be told."""
     return incidents.filter(acknowledged_at=None).update(acknowledged_at=timezone.now(), acknowledged_by=user)
-
-
-def wordings(incident: Incident) -> list[Wording]:
-    """For each funnel and step, what matters most."""
-    leading: dict[tuple[int, int | None], dict[str, object]] = {}
-    for stored in incident.findings:
-        if stored["rule"] == "unknown":
-            leading[stored["funnel"], -1] = stored
-        else:
-            leading.setdefault((stored["funnel"], stored["processor"]), stored)
-    return [in_words(stored, incident.quiet_since) for stored in leading.values()]
-
-
-def responsible(funnel: Funnel) -> User:
-    """The owner, or the deputy while the owner is away."""
-    contact = Contact.objects.filter(user_id=funnel.owner_id).first()
-    away = not funnel.owner.is_active or (contact is not None and contact.is_away(funnel.day()))
-    return funnel.deputy if away and funnel.deputy else funnel.owner
 
 
 def _observe(incident: Incident, found: list[Finding]) -> None:
@@ -66,54 +47,72 @@ def _observe(incident: Incident, found: list[Finding]) -> None:
         incident.quiet_since = None
     else:
         incident.quiet_since = max([*moments, incident.quiet_since or now] if incident.pk else moments)
-    incident.findings = [each.stored() for each in found]
-    incident.save(update_fields=["quiet_since", "findings"] if incident.pk else None)
+    incident.findings, incident.ending = [each.stored() for each in found], ""
+    incident.save(update_fields=["quiet_since", "findings", "ending"] if incident.pk else None)
     funnels = {each.funnel for each in found}
     incident.funnels.add(*funnels)
-    people = {responsible(funnel) for funnel in funnels}
-    if incident.acknowledged_at is None and now - incident.opened_at >= ESCALATE_AFTER:
-        people |= {funnel.deputy for funnel in funnels if funnel.deputy}
-    for person in people - set(incident.told.all()):
-        _tell(incident, person)
+
+    told = set(incident.told.all())
+    tasks = _tasks(incident)
+    if not told or _has_news(incident, tasks):
+        for person in told:
+            if person.is_active:
+                letters.tell(incident, person, again=True)
+        incident.asked, incident.asked_at = [*incident.asked, tasks], now
+        incident.save(update_fields=["asked", "asked_at"])
+    for person in _audience(incident, funnels) - told:
+        letters.tell(incident, person)
+        incident.told.add(person)
 
 
-def _tell(incident: Incident, person: User) -> None:
-    with outbox.language_of(person):
-        lines = wordings(incident)
-        paragraphs = [_("Hello, %(name)s.") % {"name": outbox.name_of(person)}]
-        if person != incident.owner:
-            deputy = _("You get this as the deputy of %(owner)s, who is away or has not acknowledged it.")
-            paragraphs.append(deputy % {"owner": outbox.name_of(incident.owner)})
-        paragraphs += map(str, lines)
-        page = address("reliability_incident_change", incident.pk)
-        paragraphs.append(_("To say that you are on it, acknowledge the alert: %(link)s") % {"link": page})
-        outbox.post(person, _subject(lines[0]), "\n\n".join(paragraphs), incident=incident)
-    incident.told.add(person)
+def _tasks(incident: Incident) -> list[str]:
+    """What a person has to do now, and where, as "task:funnel:step"."""
+    findings = [each for each in letters.leading(incident) if task_of(each["rule"])]
+    return sorted(f"{task_of(each['rule'])}:{each['funnel']}:{each['processor']}" for each in findings)
 
 
-def _close(incident: Incident) -> None:
-    incident.closed_at = timezone.now()
-    for person in incident.told.all():
-        with outbox.language_of(person):
-            lines = wordings(incident)
-            paragraphs = [
-                _("Hello, %(name)s.") % {"name": outbox.name_of(person)},
-                _("This is over, and has been quiet for 30 minutes."),
-                *map(_queue_now, incident.funnels.order_by("id")),
-                _("While it lasted, the alert read:"),
-                *(f"> {line.funnel}: {line.what}" for line in lines),
-                address("reliability_incident_change", incident.pk),
-            ]
-            subject = _("Resolved: %(subject)s") % {"subject": _subject(lines[0])}
-            outbox.post(person, subject, "\n\n".join(paragraphs), incident=incident)
+def _has_news(incident: Incident, tasks: list[str]) -> bool:
+    """A task of a kind that no mail has named is news at once. Any other that the last mail left out, after a pause."""
+    named = {task.partition(":")[0] for mail in incident.asked for task in mail}
+    if any(task.partition(":")[0] not in named for task in tasks):
+        return True
+    if not incident.asked_at or set(tasks) <= set(incident.asked[-1]):
+        return False
+    pause: timedelta = FIRST_PAUSE * 2 ** min(len(incident.asked) - 1, MOST_DOUBLINGS)
+    return timezone.now() - incident.asked_at >= pause
 
 
-def _queue_now(funnel: Funnel) -> str:
-    if not (count := funnel.entries.open().count()):
-        return _("%(funnel)s: the queue is empty.") % {"funnel": funnel.name}
-    figures = {"funnel": funnel.name, "count": count, "link": link("queue", {"funnel": funnel.pk})}
-    return _("%(funnel)s: records still in the queue: %(count)s. %(link)s") % figures
+def _audience(incident: Incident, funnels: set[Funnel]) -> set[User]:
+    is_overdue = incident.acknowledged_at is None and timezone.now() - incident.opened_at >= ESCALATE_AFTER
+    audience: set[User] = set()
+    for funnel in funnels:
+        audience.update(people.readers(funnel))
+        audience.update(filter(outbox.chats_of, people.without_address(funnel)))
+        if is_overdue:
+            audience.update(people.second_line(funnel))
+    return audience
 
 
-def _subject(line: Wording) -> str:
-    return Truncator(f"{line.funnel}: {line.what.partition(';')[0].removesuffix('.')}").chars(140)
+def _wind_down(incident: Incident) -> None:
+    """No rule has found its cause this time."""
+    now = timezone.now()
+    incident.quiet_since = incident.quiet_since or now
+    incident.ending = incident.ending or _why_unseen(incident)
+    if incident.ending != Incident.Ending.QUIET or now - incident.quiet_since >= QUIET:
+        incident.closed_at = now
+    incident.save(update_fields=["quiet_since", "ending", "closed_at"])
+    # After a handover the trouble goes on, in an alert of the new owner's.
+    if incident.closed_at and incident.ending != Incident.Ending.HANDED_OVER:
+        for person in incident.told.filter(is_active=True):
+            letters.tell_of_the_end(incident, person)
+
+
+def _why_unseen(incident: Incident) -> str:
+    """Only trouble that has really stopped may be called resolved."""
+    funnels = list(Funnel.objects.filter(pk__in=[each["funnel"] for each in incident.findings]))
+    days = [date.fromisoformat(each["detail"]) for each in incident.findings if each["rule"] == "unbalanced"]
+    if any(funnel.owner_id != incident.owner_id for funnel in funnels):
+        return Incident.Ending.HANDED_OVER
+    if any(funnel.archived for funnel in funnels) or any(day < first_watched_day() for day in days):
+        return Incident.Ending.DROPPED
+    return Incident.Ending.QUIET

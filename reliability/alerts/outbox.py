@@ -18,6 +18,7 @@ from processors import http, secrets
 from processors.failures import Failure, Invalid, Unavailable
 from processors.templates import in_header
 from reliability.alerts import slack
+from reliability.alerts.people import administrators, can_be_mailed, name_of
 from reliability.models import Contact, Incident, Message
 from storage.text import digest, dumps
 
@@ -28,10 +29,6 @@ REFUSED_AGAIN_AFTER = timedelta(hours=1)
 TELEGRAM_CHARACTERS = 2000
 
 
-def name_of(user: User) -> str:
-    return user.get_full_name() or user.get_username()
-
-
 def language_of(user: User) -> AbstractContextManager[None]:
     chosen = Contact.objects.filter(user=user).values_list("language", flat=True).first()
     return translation.override(chosen or settings.LANGUAGE_CODE)
@@ -40,11 +37,19 @@ def language_of(user: User) -> AbstractContextManager[None]:
 def post(user: User, subject: str, text: str, html: str = "", *, incident: Incident | None = None) -> None:
     """A message about an incident also goes to the person's Telegram and Slack, where those are set up."""
     fields = {"user": user, "subject": in_header(subject), "text": text, "incident": incident}
-    Message.objects.create(html=html, **fields)
-    if incident and settings.SLUICE_TELEGRAM_TOKEN and _chat_of(user):
-        Message.objects.create(channel=Message.Channel.TELEGRAM, **fields)
-    if incident and slack.channel_of(user):
-        Message.objects.create(channel=Message.Channel.SLACK, **fields)
+    chats = chats_of(user) if incident else []
+    if user.email or not chats:
+        Message.objects.create(html=html, **fields)
+    for channel in chats:
+        Message.objects.create(channel=channel, **fields)
+
+
+def chats_of(user: User) -> list[Message.Channel]:
+    set_up = {
+        Message.Channel.TELEGRAM: settings.SLUICE_TELEGRAM_TOKEN and _chat_of(user),
+        Message.Channel.SLACK: slack.channel_of(user),
+    }
+    return [channel for channel, where in set_up.items() if where and user.is_active]
 
 
 def flush() -> None:
@@ -54,6 +59,11 @@ def flush() -> None:
     for message in Message.objects.filter(next_try_at__lte=timezone.now()).select_related("user").order_by("id"):
         row, now = Message.objects.filter(pk=message.pk), timezone.now()
         if message.channel in down:
+            continue
+        if message.channel != Message.Channel.MAIL and not message.user.is_active:
+            # They have left since it was written. Whoever stands in is told in their own chats.
+            with transaction.atomic():
+                row.delete()
             continue
         with transaction.atomic():
             if not row.filter(next_try_at__lte=now).update(next_try_at=now + SENDING, attempts=F("attempts") + 1):
@@ -70,15 +80,12 @@ def flush() -> None:
             row.update(**result)
 
 
-def administrators() -> list[User]:
-    return list(User.objects.filter(is_superuser=True, is_active=True).exclude(email="").order_by("id"))
-
-
 def _mail(message: Message) -> None:
-    # Tell the superusers if the owner has no address, so that someone hears.
-    to = [message.user.email] if message.user.email else [each.email for each in administrators()]
+    # The person may have been deactivated, or have lost their address, since it was written.
+    to = [message.user.email] if can_be_mailed(message.user) else [each.email for each in administrators()]
     if not to:
-        raise Invalid(_("%(name)s has no e-mail address.") % {"name": name_of(message.user)})
+        problem = _("%(name)s has no e-mail address.") if message.user.is_active else _("%(name)s is deactivated.")
+        raise Invalid(problem % {"name": name_of(message.user)})
     # The same id on every try lets a mail server drop a copy.
     message_id = f"<{digest(message.pk, message.created_at)}@{urlsplit(settings.SLUICE_URL).hostname}>"
     headers = {"Message-ID": message_id, "Auto-Submitted": "auto-generated"}

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, F, Max, Min, Q, QuerySet, Sum
+from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 from django.utils import timezone
 
 from funnels import packets, places
@@ -14,8 +14,9 @@ from funnels.graph import Graph
 from funnels.models import Funnel, Packet, Processor, Progress, Reason, Run, State, Status, Trigger
 from funnels.queries import live_worker_runs
 from processors.failures import PASSING, FailureClass
-from reliability import queue
-from reliability.alerts.findings import Finding, cause_of, silence_of
+from reliability.accounting import read_back_problems, reconciliation
+from reliability.alerts.findings import Finding, by_processor, cause_of, first_watched_day, silence_of
+from reliability.alerts.outages import service_trouble
 from reliability.delivery import retries
 from reliability.models import DailyReport, QueueEntry
 
@@ -25,27 +26,6 @@ HOUR = timedelta(hours=1)
 FEWEST_FOR_A_RATE = 20
 LONGEST_WAIT_FOR_A_PLACE = timedelta(minutes=5)
 MOST_WAITING_NAMED = 100
-UNBALANCED_FOR = timedelta(days=7)
-
-
-def service_trouble() -> Findings:
-    """Retries used up, and outcomes unknown."""
-    entries, recently = QueueEntry.objects, timezone.now() - HOUR
-    outage = entries.open().filter(failure__in=PASSING)
-    need_a_person = outage.exclude(pk__in=queue.self_healing(outage).values("pk")).values("processor_id")
-    kinds = {
-        "retries": outage.filter(processor__in=need_a_person),
-        "probing": outage.exclude(processor__in=need_a_person),
-        "unknown": entries.open().filter(failure=FailureClass.UNKNOWN),
-        "diverted": entries.filter(status=QueueEntry.Status.DIVERTED, failure__in=PASSING, failed_at__gt=recently),
-    }
-    for rule, chosen in kinds.items():
-        for step, row in _by_processor(chosen, count=Count("*"), first=Min("created_at"), last=Max("failed_at")):
-            since = row["first"] - (timedelta() if rule == "unknown" else sum(retries.STEPS, timedelta()))
-            if rule != "unknown" and step.connection and step.connection.down_since:
-                since = min(since, step.connection.down_since)
-            seen_at = row["last"] if rule == "diverted" else None
-            yield Finding(rule, cause_of(step, ""), step.funnel, since, row["count"], step, seen_at=seen_at)
 
 
 def failing_processors() -> Findings:
@@ -66,7 +46,7 @@ def failing_packets() -> Findings:
     # A retry is the same packet again: it must not make one slow record look like many.
     first_tries = ~Q(trigger__in=[Trigger.RETRY, Trigger.REPROCESS])
     troubled = recent.filter(processor__in=recent.filter(first_tries, failed__gt=0).values("processor_id"))
-    for step, row in _by_processor(
+    for step, row in by_processor(
         troubled.filter(first_tries),
         tried=Sum("handled"),
         lost=Sum("failed"),
@@ -99,18 +79,21 @@ def long_queues() -> Findings:
     entries = QueueEntry.objects.open().exclude(failure__in=[*PASSING, FailureClass.UNKNOWN])
     # A circle is the only wrong result that a source can have.
     circling = Q(failure=FailureClass.LOGIC, processor__in=Processor.objects.taking_events())
-    for step, row in _by_processor(entries.filter(circling), count=Count("*"), first=Min("created_at")):
+    for step, row in by_processor(entries.filter(circling), count=Count("*"), first=Min("created_at")):
         yield Finding("circle", f"circle:{step.funnel_id}", step.funnel, row["first"], row["count"], step)
     rows = entries.exclude(circling).values_list("funnel_id").annotate(count=Count("*"), first=Min("created_at"))
     for funnel_id, count, first in rows:
         funnel = Funnel.objects.get(pk=funnel_id)
         if count > funnel.alert_queue_size or timezone.now() - first >= funnel.alert_queue_hours * HOUR:
-            yield Finding("queue", f"queue:{funnel_id}", funnel, first, count)
+            # Reprocessing these would overwrite what people did at the receiver.
+            differing = read_back_problems.differing().filter(funnel=funnel).count()
+            rule = "differing" if differing else "queue"
+            yield Finding(rule, f"queue:{funnel_id}", funnel, first, count, detail=str(differing or ""))
 
 
 def spent_budgets() -> Findings:
     held = Packet.objects.filter(processor__in=_steps(funnel__daily_budget__isnull=False), state=State.PARKED)
-    for step, row in _by_processor(held.filter(reason=Reason.BUDGET), count=Count("*"), first=Min("created_at")):
+    for step, row in by_processor(held.filter(reason=Reason.BUDGET), count=Count("*"), first=Min("created_at")):
         yield Finding("budget", f"budget:{step.funnel_id}", step.funnel, row["first"], row["count"], step)
 
 
@@ -118,7 +101,7 @@ def packets_left() -> Findings:
     now = timezone.now()
     waiting = Packet.objects.filter(processor__in=_steps(funnel__paused_at=None), state=State.WAITING)
     old = waiting.filter(created_at__lte=now - HOUR)
-    for step, row in _by_processor(old, count=Count("*"), first=Min("created_at")):
+    for step, row in by_processor(old, count=Count("*"), first=Min("created_at")):
         funnel, cause = step.funnel, f"waiting:{step.funnel_id}"
         if step.runs.pending().exists() or _is_explained(step):
             continue
@@ -164,7 +147,9 @@ def quiet_funnels() -> Findings:
 
 
 def unbalanced_days() -> Findings:
-    reports = DailyReport.objects.filter(balanced=False, day__gte=(timezone.now() - UNBALANCED_FOR).date())
+    reports = DailyReport.objects.filter(balanced=False, day__gte=first_watched_day())
+    # Or the alert would go on until tomorrow about a day that has been mended.
+    reconciliation.recheck(reports)
     for report in reports.select_related("funnel"):
         cause = f"balance:{report.funnel_id}:{report.day}"
         yield Finding(
@@ -174,12 +159,6 @@ def unbalanced_days() -> Findings:
 
 def _steps(**conditions: Any) -> QuerySet[Processor]:
     return Processor.objects.present().filter(**conditions)
-
-
-def _by_processor(rows: QuerySet[Any], **figures: Any) -> Iterator[tuple[Processor, dict[str, Any]]]:
-    found = {row["step"]: row for row in rows.order_by().values(step=F("processor_id")).annotate(**figures)}
-    for step in Processor.objects.filter(pk__in=found).select_related("funnel", "connection") if found else []:
-        yield step, found[step.pk]
 
 
 RULES: list[Rule] = [

@@ -40,6 +40,11 @@ class Contact(models.Model):
 class Incident(models.Model):
     """One cause of trouble for one owner, however many rules and funnels it touches."""
 
+    class Ending(models.TextChoices):
+        QUIET = "quiet", _("Resolved")
+        HANDED_OVER = "handed_over", _("Handed over")
+        DROPPED = "dropped", _("No longer watched")
+
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.CASCADE, related_name="incidents", verbose_name=_("owner")
     )
@@ -56,6 +61,11 @@ class Incident(models.Model):
     )
     # Those who had the opening mail, and so get the closing one.
     told = models.ManyToManyField(settings.AUTH_USER_MODEL, related_name="+", verbose_name=_("told"))
+    # For each mail so far, the tasks that it set; and when the last was written.
+    asked = JSONText(default=list)
+    asked_at = models.DateTimeField(null=True)
+    # Why no rule finds it any more. Empty while one does.
+    ending = models.CharField(max_length=12, choices=Ending, blank=True)
     closed_at = models.DateTimeField(_("closed"), null=True)
 
     class Meta:

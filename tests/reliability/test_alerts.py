@@ -7,7 +7,7 @@ from django.db import OperationalError
 
 from config.server.watchdog import Watchdog
 from funnels.models import Packet
-from reliability.alerts import incidents
+from reliability.alerts import incidents, letters
 from reliability.models import Contact, Incident
 from tests.driver import DEAL, FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.factories import UserFactory
@@ -69,7 +69,7 @@ def test_an_outage_asks_for_reprocessing_only_if_sluice_will_not_do_it(sluice, c
     if cancelled:
         sluice.command("cancel_funnel", "leads")
     told(minutes=1)
-    assert [advice in line.todo for line in incidents.wordings(Incident.objects.get())] == [True]
+    assert [advice in line.todo for line in letters.wordings(Incident.objects.get())] == [True]
 
 
 def test_the_closing_mail_says_what_is_still_in_the_queue(sluice, told):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
@@ -18,9 +17,10 @@ from django.utils.translation import gettext_lazy
 from config.admin.base.common import badge, link_to, when
 from config.admin.base.editor import posted
 from config.admin.base.operations import FunnelFilter, OperationsAdmin, short
+from config.admin.reliability import handover
 from config.admin.reliability.contacts import AddressForm, ContactForm
 from funnels.models import Funnel
-from reliability.alerts import incidents
+from reliability.alerts import incidents, letters, people
 from reliability.models import Contact, Incident, Message
 
 
@@ -41,7 +41,7 @@ class OpenFilter(admin.SimpleListFilter):
     parameter_name = "status"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("open", _("Open")), ("closed", _("Resolved"))]
+        return [("open", _("Open")), ("closed", _("Closed"))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Incident]) -> QuerySet[Incident]:
         return queryset.filter(closed_at__isnull=self.value() == "open") if self.value() else queryset
@@ -56,11 +56,16 @@ class IncidentAdmin(OperationsAdmin):
     list_select_related = ["owner", "acknowledged_by"]
     actions = ["acknowledge"]
     facts = ("standing", "owner", "time", "acknowledged", "people", "ended")
+    change_list_template = "admin/reliability/alerts.html"
     page_template = "admin/reliability/alert.html"
     operate_permission = "reliability.change_incident"
 
     def get_urls(self) -> list[URLPattern]:
-        return [path("mine/", self.admin_site.admin_view(self.my_alerts), name="my_alerts"), *super().get_urls()]
+        return [
+            path("mine/", self.admin_site.admin_view(self.my_alerts), name="my_alerts"),
+            path("hand-over/", self.admin_site.admin_view(handover.view), name="hand_over"),
+            *super().get_urls(),
+        ]
 
     def sees_all(self, request: HttpRequest) -> bool:
         return super().has_view_permission(request)
@@ -76,6 +81,9 @@ class IncidentAdmin(OperationsAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Incident]:
         return super().get_queryset(request) if self.sees_all(request) else own(request).order_by("-id")
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"may_hand_over": request.user.has_perm(handover.PERMISSION)})
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         # The stock page looks for the alert first, and would say that it does not exist.
@@ -101,8 +109,14 @@ class IncidentAdmin(OperationsAdmin):
             messages.success(request, _("Saved."))
             return redirect("admin:my_alerts")
         alerts = [(link_to(each, _("Open the alert")), self.what(each)) for each in own(request).filter(closed_at=None)]
-        context = {"title": _("My alerts"), "heading": _("My alerts"), "address": address, "contact": contact}
-        return self.render(request, "admin/reliability/my_alerts.html", context | {"alerts": alerts})
+        context: dict[str, Any] = {
+            "title": _("My alerts"),
+            "heading": _("My alerts"),
+            "address": address,
+            "contact": contact,
+        }
+        context |= {"alerts": alerts, "hand_over": handover.offer(request, user)}
+        return self.render(request, "admin/reliability/my_alerts.html", context)
 
     @admin.display(description=gettext_lazy("opened"), ordering="id")
     def time(self, incident: Incident) -> str:
@@ -114,13 +128,17 @@ class IncidentAdmin(OperationsAdmin):
 
     @admin.display(description=gettext_lazy("what happened"))
     def what(self, incident: Incident) -> str:
-        lines = ((line.funnel, line.what) for line in incidents.wordings(incident))
+        lines = ((line.funnel, line.what) for line in letters.wordings(incident))
         return format_html_join("", '<div class="prose"><b>{}:</b> {}</div>', lines)
 
     @admin.display(description=gettext_lazy("status"))
     def standing(self, incident: Incident) -> str:
+        if incident.ending in (Incident.Ending.HANDED_OVER, Incident.Ending.DROPPED):
+            return badge(incident.get_ending_display(), "idle")
         if incident.closed_at:
             return badge(_("Resolved"), "good")
+        if incident.ending:
+            return badge(_("Quiet"), "idle")
         return badge(_("Acknowledged"), "warn") if incident.acknowledged_at else badge(_("Open"), "bad")
 
     @admin.display(description=gettext_lazy("acknowledged"))
@@ -144,10 +162,12 @@ class IncidentAdmin(OperationsAdmin):
         return True
 
     def details(self, request: HttpRequest, incident: Incident) -> dict[str, Any]:
-        # The public address may not be the one by which this person came.
-        lines = [(line, line.link.removeprefix(settings.SLUICE_URL)) for line in incidents.wordings(incident)]
-        may_operate = self.may_acknowledge(request).filter(pk=incident.pk).exists()
-        return {"title": str(incident).capitalize(), "lines": lines, "may_operate": may_operate}
+        return {
+            "title": str(incident).capitalize(),
+            "lines": letters.wordings(incident),
+            "may_operate": self.may_acknowledge(request).filter(pk=incident.pk).exists(),
+            "hand_over": "" if people.can_be_mailed(incident.owner) else handover.offer(request, incident.owner),
+        }
 
 
 @admin.register(Message)

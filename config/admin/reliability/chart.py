@@ -18,6 +18,7 @@ def chart(balances: Sequence[Balance]) -> dict[str, Any]:
     bars = [
         {
             "balance": balance,
+            "other": _other(balance),
             "x": LEFT + index * STEP,
             "parts": _stack(balance, top),
             "labelled": (len(balances) - 1 - index) % 3 == 0,
@@ -28,9 +29,13 @@ def chart(balances: Sequence[Balance]) -> dict[str, Any]:
     return {"bars": bars, "grid": grid, "legend": PARTS.items()}
 
 
+def _other(balance: Balance) -> int:
+    return balance.arrived - sum(balance.counts.get(name, 0) for name in PARTS)
+
+
 def _stack(balance: Balance, top: int) -> list[dict[str, Any]]:
     counts = {name: balance.counts.get(name, 0) for name in PARTS}
-    counts["other"] = balance.arrived - sum(counts.values())
+    counts["other"] = _other(balance)
     parts, y = [], BASELINE
     for name, count in counts.items():
         if count > 0:

@@ -15,11 +15,13 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from config.admin.base.common import when
+from config.admin.base.editor import page_of
 from config.admin.base.operations import OperationsAdmin, list_address
 from config.admin.reliability.chart import chart
 from funnels.models import DayTotal, Funnel, Record
-from reliability.accounting import destinations, large_days, read_back, reconciliation
-from reliability.accounting.reconciliation import LINES, Balance
+from processors import stored_errors
+from reliability.accounting import destinations, large_days, read_back, read_back_problems, reconciliation
+from reliability.accounting.reconciliation import LINES, OTHER_OUTCOMES, Balance
 from reliability.models import DailyReport
 
 PROBLEMS_SHOWN = 200
@@ -49,18 +51,27 @@ def figure(name: str, balances: Sequence[Balance], day: date, funnel: Funnel | N
         count, amounts = sum(each.counts[name] for each in balances), [each.amounts[name] for each in balances]
     line = None if name in ("arrived", "received") else name
     records = list_address("funnels_record", day=day, line=line, funnel__id__exact=funnel.pk if funnel else None)
+    has_duplicates = name in ("received", "duplicates") and any(each.counts["duplicates"] for each in balances)
     return {
         "name": name,
         "label": LINES.get(name),
         "count": count,
         # Funnels count in different units and currencies, so their amounts are never added together.
         "amount": amounts[0] if len(amounts) == 1 else None,
-        "records": records if count and name != "duplicates" else "",
+        "records": records if count and not has_duplicates else "",
     }
 
 
-def headlines(balances: Sequence[Balance], day: date, funnel: Funnel | None) -> list[dict[str, Any]]:
-    return [figure(name, balances, day, funnel) | {"label": label} for name, label in HEADLINES.items()]
+def headline_labels(balances: Sequence[Balance]) -> dict[str, Any]:
+    """What arrived, and then every line that is needed to add up to it."""
+    rest = {name: LINES[name] for name in OTHER_OUTCOMES if any(each.counts[name] for each in balances)}
+    return HEADLINES | rest
+
+
+def headlines(
+    labels: dict[str, Any], balances: Sequence[Balance], day: date, funnel: Funnel | None
+) -> list[dict[str, Any]]:
+    return [figure(name, balances, day, funnel) | {"label": label} for name, label in labels.items()]
 
 
 def active_on(day: date) -> list[Funnel]:
@@ -101,10 +112,37 @@ def compare(funnel: Funnel, day: date) -> dict[str, Any]:
     return {"comparable": comparable, "problems": found[:PROBLEMS_SHOWN], "count": len(found), "left": left}
 
 
-def report(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[str, Any]:
+def unsettled(funnels: list[Funnel], day: date, just_found: dict[str, Any]) -> dict[str, Any]:
+    """Read-back's problems stay on the page until they are settled, whoever found them and when."""
+    entries = read_back_problems.differing().filter(funnel__in=funnels, record__day=day)
+    steps = list(read_back_problems.unreadable(funnels, day))
+    problems = [
+        {"funnel": each.funnel, "key": each.key, "problem": stored_errors.translated(each.error), "page": page_of(each)}
+        for each in entries.select_related("funnel").defer("body", "data", "corrected").order_by("id")[:PROBLEMS_SHOWN]
+    ]
+    # A look that was taken just now also knows why a step cannot be read, and of records that were dismissed.
+    queued = set(entries.values_list("key", flat=True)) if just_found else set()
+    others = [each for each in just_found.get("problems", []) if not each["key"] or each["key"] not in queued]
+    if all(each["key"] for each in others):
+        unread = _("“%(step)s” could not be read back. Sluice tries again every ten minutes.")
+        others += [{"funnel": step.funnel, "problem": unread % {"step": step}} for step in steps]
+    return {
+        "problems": [*others, *problems][:PROBLEMS_SHOWN],
+        "count": len(others) + entries.count(),
+        "funnel_ids": {*entries.values_list("funnel_id", flat=True).distinct(), *(step.funnel_id for step in steps)},
+        "left": just_found.get("left") or read_back_problems.overdue(funnels, day),
+    }
+
+
+def report(day: date, funnel: Funnel | None, just_found: dict[str, Any], *, afresh: bool) -> dict[str, Any]:
     found = balances_of(day, funnel, afresh=afresh)
     balances, chosen = list(found.values()), funnel.pk if funnel else None
-    problems = [{"funnel": each, **problem} for each, balance in found.items() for problem in balance.problems]
+    labels = headline_labels(balances)
+    problems = [
+        {"funnel": each, "key": problem["key"], "problem": stored_errors.translated(problem["problem"])}
+        for each, balance in found.items()
+        for problem in balance.problems[:PROBLEMS_SHOWN]
+    ]
     counted = [each.as_of for each in balances if each.as_of]
     unbalanced = DailyReport.objects.filter(balanced=False).exclude(day=day).select_related("funnel")
     return {
@@ -114,9 +152,12 @@ def report(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[str, Any]:
         "next": list_address("reliability_dailyreport", day=day + timedelta(days=1), funnel__id__exact=chosen),
         "as_of": when(min(counted), funnel.zone if funnel else None) if counted else "",
         "count_now": list_address("reliability_dailyreport", day=day, funnel__id__exact=chosen, afresh=1),
-        "headlines": headlines(balances, day, funnel),
+        "headlines": headlines(labels, balances, day, funnel),
+        "duplicates": sum(each.counts["duplicates"] for each in balances),
         "lines": [figure(name, balances, day, funnel) for name in LINES],
-        "funnels": [(each, headlines([balance], day, each), balance.problems) for each, balance in found.items()],
+        "funnels": [
+            (each, headlines(labels, [balance], day, each), balance.problems) for each, balance in found.items()
+        ],
         "destinations": [
             {**place, "funnel": each, "held": destinations.held(place), "lines": destinations.explanation(place)}
             for each, balance in found.items()
@@ -125,7 +166,8 @@ def report(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[str, Any]:
         "chart": chart(month(funnel, found[funnel])) if funnel else None,
         "has_amounts": len(balances) == 1,
         "problems": problems[:PROBLEMS_SHOWN],
-        "problem_count": len(problems),
+        "problem_count": sum(len(each.problems) for each in balances),
+        "unsettled": unsettled(list(found), day, just_found),
         "unbalanced": (unbalanced.filter(funnel=funnel) if funnel else unbalanced).order_by("-day")[:10],
     }
 
@@ -149,7 +191,7 @@ class ReconciliationAdmin(OperationsAdmin):
                 self.operator(request)
                 context["read_back"] = compare(funnel, day)
             form = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel})
-            context |= report(day, funnel, afresh="afresh" in request.GET)
+            context |= report(day, funnel, context.get("read_back", {}), afresh="afresh" in request.GET)
             context["may_operate"] = self.has_operate_permission(request)
         return self.render(
             request, "admin/reliability/reconciliation.html", {"title": self.heading, "form": form, **context}

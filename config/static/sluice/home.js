@@ -1,9 +1,8 @@
-// A busy day's deliveries take a while to count, so they follow the page.
-const uncounted = [...document.querySelectorAll("#today [data-funnel]")];
-if (uncounted.length) {
-  const query = new URLSearchParams(uncounted.map((cell) => ["funnel", cell.dataset.funnel]));
-  fetch(`${document.getElementById("today").dataset.counts}?${query}`)
-    .then((response) => response.json())
-    .catch(() => ({}))
-    .then((counts) => uncounted.forEach((cell) => (cell.textContent = counts[cell.dataset.funnel] ?? "?")));
+// A busy day's outcomes take a while to count, so their rows follow the page.
+const table = document.getElementById("today");
+for (const row of table?.querySelectorAll("tr[data-uncounted]") ?? []) {
+  fetch(`${table.dataset.counts}?rows&funnel=${row.dataset.uncounted}`)
+    .then((response) => (response.ok && !response.redirected ? response.text() : Promise.reject()))
+    .then((counted) => (row.outerHTML = counted))
+    .catch(() => row.querySelectorAll(".uncounted").forEach((cell) => (cell.textContent = "?")));
 }

@@ -34,6 +34,7 @@ PAGES = {
     "app_list": (STAFF, STAFF),
     "find": (VIEWER, VIEWER),
     "delivered": (VIEWER, VIEWER),
+    "hand_over": (BUILDER, BUILDER),
     "language": (NOBODY, STAFF),
     "autocomplete": (NOBODY, NOBODY),
     "view_on_site": (NOBODY, NOBODY),

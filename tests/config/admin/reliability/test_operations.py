@@ -203,12 +203,12 @@ def test_each_number_of_the_balance_leads_to_its_records(sluice, web):
     Packet.objects.filter(record__key="4", processor__name="save").delete()
     stored = list(DailyReport.objects.values())
     response = web.get(listing(DailyReport))
-    assert [figure["count"] for figure in response.context["headlines"]] == [4, 2, 1]
+    assert [figure["count"] for figure in response.context["headlines"]] == [4, 2, 1, 1]
     assert [problem["key"] for problem in response.context["problems"]] == ["4"]
     links = re.findall(r'href="([^"]*/record/\?day[^"]*)">(\d+)<', response.text)
     found = [(int(shown), web.get(html.unescape(link)).context["cl"].result_count) for link, shown in links]
-    # Received alone counts the duplicate, which is not stored.
-    assert set(found) == {(5, 4), (4, 4), (2, 2), (1, 1)}
+    assert set(found) == {(4, 4), (2, 2), (1, 1)}
+    assert "Duplicates, not counted above: 1. They cannot be opened" in response.text
     assert list(DailyReport.objects.values()) == stored
     assert "Enter a valid date" in web.get(listing(DailyReport, "?day=soon")).text
 
