@@ -14,6 +14,7 @@ from config.admin.base.common import Tone, allowed, badge, when
 from config.admin.base.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, short
 from funnels import tokens
 from funnels.models import Processor, Run, Status
+from processors import stored_errors
 from scheduling.actions import funnels as funnel_actions
 
 PASS_SHOWN = 200
@@ -89,7 +90,7 @@ class RunAdmin(OperationsAdmin):
 
     @admin.display(description=gettext_lazy("counts and error"))
     def result(self, run: Run) -> str:
-        return format_html("{}{}", run.summary, short(run.error or run.warning))
+        return format_html("{}{}", run.summary, short(stored_errors.translated(run.error or run.warning)))
 
     @admin.action(description=gettext_lazy("Cancel these processors and all below them"), permissions=["operate"])
     def cancel(self, request: HttpRequest, runs: QuerySet[Run]) -> None:

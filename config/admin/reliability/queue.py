@@ -24,6 +24,7 @@ from config.admin.records.records import glimpse
 from config.admin.reliability.correction import CorrectionForm
 from config.admin.reliability.queue_list import CauseFilter, OutdatedFilter, StatusFilter, causes
 from funnels.models import Packet, Record
+from processors import stored_errors
 from processors.failures import Broken, FailureClass, Invalid
 from processors.files.writing import CONTENT_TYPES
 from reliability import queue, queue_export, search
@@ -132,7 +133,7 @@ class QueueEntryAdmin(OperationsAdmin):
 
     @admin.display(description=gettext_lazy("error"), ordering="cause")
     def trouble(self, entry: QueueEntry) -> str:
-        return format_html("{}{}", entry.get_failure_display(), short(entry.error))
+        return format_html("{}{}", entry.get_failure_display(), short(stored_errors.translated(entry.error)))
 
     @admin.display(description=gettext_lazy("status"))
     def review(self, entry: QueueEntry) -> str:
@@ -230,7 +231,8 @@ class QueueEntryAdmin(OperationsAdmin):
             "body": as_json(entry.original),
             "files": downloads.links(request, entry.original, entry.data, entry.corrected),
             "attempts": [
-                (when(datetime.fromisoformat(each["at"]), entry.funnel.zone), each["error"]) for each in errors
+                (when(datetime.fromisoformat(each["at"]), entry.funnel.zone), stored_errors.translated(each["error"]))
+                for each in errors
             ],
             "history": history(entry.actions.all(), entry.funnel),
         }
