@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from django.utils import timezone
 
+from processors import summaries
 from processors.failures import Failure
 from processors.forms import SettingsForm
 from processors.paths import Data
@@ -147,6 +148,8 @@ class Kind:
     key_settings: ClassVar[tuple[str, ...]] = ()
     # It reads no field of a record but those that its settings name.
     reads_named_fields = False
+    # The settings that best say what a step of this kind does, for `summary`.
+    summary_fields: ClassVar[tuple[str, ...]] = ()
     # A kind with a connection narrows this to its own service class, as in `context: Context[Http]`.
     context: Context[Service | None]
 
@@ -168,6 +171,13 @@ class Kind:
     def computed_fields(cls, config: dict[str, Any]) -> dict[str, Any]:
         """The fields that it adds to a record, each with its templates. `config` lacks the defaults."""
         return {}
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        """What the step does, in a few words, for its node. `config` has the defaults, and no secrets."""
+        fields = cls.form.base_fields
+        details = [summaries.setting(fields[name], config.get(name)) for name in cls.summary_fields]
+        return summaries.titled(cls.title, *details)
 
     @classmethod
     def on_save(cls, config: dict[str, Any]) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
     title = _("amoCRM or Kommo")
     help = _("Creates or updates a deal or contact in amoCRM, one for each key. Amounts are rounded to whole numbers.")
     form = AmoCrmForm
+    summary_fields = ("entity",)
     context: Context[AmoCrm]
     part_size = 50
     names = {"title": "name", "amount": "price", "responsible": "responsible_user_id"}

@@ -29,6 +29,7 @@ class AmoCrmContacts(PagedSource):
     title = _("amoCRM or Kommo contacts")
     help = _("Lists contacts, each with id, name, first_name, last_name, phone, email, phones, emails and responsible.")
     form = AmoCrmContactsForm
+    summary_fields = ("connection",)
     context: Context[AmoCrm]
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:

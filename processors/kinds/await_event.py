@@ -37,6 +37,7 @@ class Await(Awaiting):
         "An event that no record takes goes to the queue."
     )
     form = AwaitForm
+    summary_fields = ("event", "timeout")
     second_input = "event"
 
     @property

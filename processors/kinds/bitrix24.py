@@ -41,6 +41,7 @@ class Bitrix24Upsert(crm.CrmUpsert):
     title = _("Bitrix24")
     help = _("Creates or updates a lead, deal or contact in the Bitrix24 CRM, one for each key.")
     form = Bitrix24Form
+    summary_fields = ("entity",)
     context: Context[Bitrix24]
     # Half of what a batch holds, since its commands run one by one.
     part_size = 25

@@ -27,6 +27,7 @@ class Bitrix24Contacts(PagedSource):
     title = _("Bitrix24 contacts")
     help = _("Lists contacts, each with id, first_name, last_name, phone, email, phones, emails and responsible.")
     form = Bitrix24ContactsForm
+    summary_fields = ("connection",)
     context: Context[Bitrix24]
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:

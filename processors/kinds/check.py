@@ -1,5 +1,8 @@
+from typing import Any
+
 from django.utils.translation import gettext_lazy as _
 
+from processors import summaries
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid, WrongResult
 from processors.values import conditions
@@ -10,6 +13,10 @@ class Check(Step):
     title = _("Check")
     help = _("Passes on the records for which its conditions hold. The others are queued as a wrong result.")
     form = conditions.ConditionsForm
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, conditions.summary(config))
 
     def handle(self, item: Item) -> Outcome:
         try:

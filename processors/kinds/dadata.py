@@ -38,6 +38,7 @@ class Company(Step):
         "status, registered, address, manager, manager_post, and on some plans employees, phone and email."
     )
     form = CompanyForm
+    summary_fields = ("tax_number",)
     context: Context[DaData]
     calls_out = True
 
@@ -84,6 +85,7 @@ class CompanySearch(SearchSource):
         "DaData gives 20 a query at most, so this cannot list an industry."
     )
     form = CompanySearchForm
+    summary_fields = ("queries", "okved")
     context: Context[DaData]
 
     def search(self, query: str, page: int) -> tuple[list[Arrival], bool]:

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.utils.translation import gettext_lazy as _
 
 from processors.contract import Item, Outcome, Step
@@ -11,6 +13,10 @@ class Decision(Step):
     form = conditions.ConditionsForm
     decides = True
     reads_named_fields = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return conditions.summary(config)
 
     def handle(self, item: Item) -> Outcome:
         holds, _condition = conditions.first_deciding(item, self.config, self.context.zone)

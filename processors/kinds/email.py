@@ -39,6 +39,7 @@ class Email(mail.MailSend):
     title = _("E-mail")
     help = _("Sends a mail for each record, once.")
     form = EmailForm
+    summary_fields = ("to", "subject")
 
     def prepare(self, item: Item) -> dict[str, Any]:
         markup = item.text(self.config["html"], in_html)

@@ -57,6 +57,7 @@ class File(PollingSource):
     title = _("File")
     help = _("Reads CSV, TSV, XLSX, XLS, ODS, JSON, JSON Lines and XML files, uploaded or from the files folder.")
     form = FileForm
+    summary_fields = ("path",)
     takes_uploads = True
 
     @classmethod

@@ -47,6 +47,7 @@ class FileExport(Send):
     title = _("File export")
     help = _("Writes each run's records into new CSV or XLSX files in the files folder.")
     form = FileExportForm
+    summary_fields = ("path",)
     part_size = 10_000
 
     def __init__(self, config: dict[str, Any], context: Context) -> None:

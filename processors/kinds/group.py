@@ -55,6 +55,7 @@ class Group(Grouping):
         "A late record joins the next group."
     )
     form = GroupForm
+    summary_fields = ("by", "close_at", "close_after", "close_size")
 
     @classmethod
     def closes_when_quiet(cls, config: dict[str, Any]) -> bool:

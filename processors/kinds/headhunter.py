@@ -50,6 +50,7 @@ class Vacancies(PagedSource):
         "Fields include name, alternate_url, employer.name, area.name, salary and snippet.requirement."
     )
     form = VacanciesForm
+    summary_fields = ("text",)
     context: Context[HeadHunter]
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:

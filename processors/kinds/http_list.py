@@ -8,7 +8,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from processors import paths, xml_data
+from processors import paths, summaries, xml_data
 from processors.contract import Arrival, Context, Item
 from processors.failures import Broken, NotFound
 from processors.fields import ConnectionField, MappingField, TemplateField
@@ -111,6 +111,10 @@ class HttpList(PagedSource, SyncSource):
     form = HttpListForm
     context: Context[Http]
     later_settings = ("headers", "format", *_CSV_SETTINGS)
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.call(config["method"], config.get("connection", ""), config.get("path", ""))
 
     @classmethod
     def list_address(cls, config: dict[str, Any]) -> ListAddress:

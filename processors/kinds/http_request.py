@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import kept_files, paths
+from processors import kept_files, paths, summaries
 from processors.contract import Context, Item, Outcome, Receipt, Send
 from processors.failures import Broken, Failure, Invalid
 from processors.fields import ConnectionField, MappingField, TemplateField
@@ -77,6 +77,10 @@ class HttpRequest(Send):
     help = _("Sends each record to a service, once. With GET, it fetches data for the record instead.")
     form = HttpRequestForm
     context: Context[Http]
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.call(config["method"], config.get("connection", ""), config.get("path", ""))
 
     def __init__(self, config: dict[str, Any], context: Context) -> None:
         super().__init__(config, context)

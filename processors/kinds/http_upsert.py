@@ -6,7 +6,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import kept_files, paths
+from processors import kept_files, paths, summaries
 from processors.contract import Context, Item, Outcome, Receipt, Write
 from processors.failures import Broken, Invalid, NotFound, Unavailable
 from processors.fields import ConnectionField, MappingField, TemplateField
@@ -88,6 +88,10 @@ class HttpUpsert(SyncUpsert):
     target_fields = ("create_path",)
     lookup_fields = ("find_path",)
     key_settings = ("find_path",)
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, summaries.call("", config.get("connection", ""), config["create_path"]))
 
     @classmethod
     def list_addresses(cls, config: dict[str, Any]) -> list[ListAddress]:

@@ -48,6 +48,7 @@ class HubSpotUpsert(crm.CrmUpsert):
     title = _("HubSpot")
     help = _("Creates or updates a deal or contact in the HubSpot CRM, one for each key.")
     form = HubSpotForm
+    summary_fields = ("entity",)
     context: Context[HubSpot]
     part_size = 100
     names = {"first_name": "firstname", "last_name": "lastname", "title": "dealname", "responsible": "hubspot_owner_id"}

@@ -28,6 +28,7 @@ class HubSpotContacts(PagedSource):
     title = _("HubSpot contacts")
     help = _("Lists contacts, each with id, first_name, last_name, phone, email, phones, emails and responsible.")
     form = HubSpotContactsForm
+    summary_fields = ("connection",)
     context: Context[HubSpot]
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:

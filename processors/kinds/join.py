@@ -31,6 +31,7 @@ class Join(Joining):
         "A part that waits, or is in the queue, holds the record."
     )
     form = JoinForm
+    summary_fields = ("split",)
     second_input = "split"
 
     def handle(self, item: Item) -> Outcome:

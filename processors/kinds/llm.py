@@ -85,6 +85,7 @@ class Llm(Step):
         "Answers are remembered, so the same question is never paid for twice."
     )
     form = LlmForm
+    summary_fields = ("task", "instruction")
     context: Context[OpenAi]
     calls_out = paid = True
 

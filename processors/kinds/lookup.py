@@ -43,6 +43,7 @@ class Lookup(Step):
     title = _("Look up")
     help = _("Adds the fields of a built-in table's row, such as a region's manager, or asks whether there is one.")
     form = LookupForm
+    summary_fields = ("table", "value")
 
     @classmethod
     def decides_with(cls, config: dict[str, Any]) -> bool:

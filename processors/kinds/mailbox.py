@@ -94,6 +94,7 @@ class Mailbox(PollingSource):
         "attachments. Or it reads the rows of attached files."
     )
     form = MailboxForm
+    summary_fields = ("connection", "folder")
     context: Context[imap.Imap]
 
     def read(self, position: Data, size: int) -> Iterator[Page]:

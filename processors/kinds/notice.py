@@ -26,6 +26,7 @@ class Notice(LocalStep):
     title = _("On-screen notice")
     help = _("Shows a message in the admin to whoever started the run, or else to the funnel's owner.")
     form = NoticeForm
+    summary_fields = ("text",)
     delivers = True
     inline = True
 

@@ -25,6 +25,7 @@ class Period(PollingSource):
         "and previous_period, previous_start and previous_end."
     )
     form = PeriodForm
+    summary_fields = ("period",)
     repeat_means_sent = True
 
     def read(self, position: Data, size: int) -> Iterator[Page]:

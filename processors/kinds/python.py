@@ -1,12 +1,13 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from processors import variables
+from processors import summaries, variables
 from processors.contract import Item, Outcome, Step
 from processors.failures import Broken
 from processors.forms import SettingsForm, reading_stored
@@ -55,6 +56,14 @@ class Python(Step):
 
     _coming: Sequence[Item] = ()
     _batch_size = 0
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        # Its opening comment, but no code, which may hold a key.
+        lines = config["code"].strip().splitlines()
+        if lines[0].startswith("#") and not set(lines[0]) & set("='\""):
+            return summaries.titled(cls.title, lines[0].lstrip("# "))
+        return summaries.titled(cls.title, _("lines: %(count)s") % {"count": len(lines)})
 
     def begin_batch(self, items: Sequence[Item]) -> None:
         self._coming = items if self._program.is_stateless and len(items) > 1 else ()

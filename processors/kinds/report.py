@@ -65,6 +65,7 @@ class Report(mail.MailSend):
     title = _("Report")
     help = _("Gathers records into one mail with a table and an attachment, once for each recipient and period.")
     form = ReportForm
+    summary_fields = ("to", "subject")
     gathers = True
 
     def __init__(self, config: dict[str, Any], context: Context) -> None:

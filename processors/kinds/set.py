@@ -4,7 +4,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import paths
+from processors import paths, summaries
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid
 from processors.fields import ListField, MappingField
@@ -33,6 +33,11 @@ class Set(Step):
     help = _("Adds or changes fields, using templates.")
     form = SetForm
     reads_named_fields = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        removed = [f"−{name}" for name in config.get("remove", [])]
+        return summaries.titled(cls.title, ", ".join([*config.get("fields", {}), *removed]))
 
     @classmethod
     def computed_fields(cls, config: dict[str, Any]) -> dict[str, Any]:

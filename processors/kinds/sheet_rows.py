@@ -37,6 +37,7 @@ class SheetRows(PagedSource):
     title = _("Rows of a Google sheet")
     help = _("Reads every row of a Google sheet, as a file is read. Set the key, or an edited row is a new record.")
     form = SheetRowsForm
+    summary_fields = ("sheet",)
     context: Context[Google]
 
     @cached_property

@@ -50,6 +50,7 @@ class SheetUpsert(Upsert):
     title = _("Google Sheets")
     help = _("Adds or updates a row in a Google sheet, one for each key. People may sort it and add their own columns.")
     form = SheetUpsertForm
+    summary_fields = ("sheet",)
     context: Context[Google]
     part_size = 200
     calls_in_turn = has_fixed_parts = True

@@ -49,6 +49,7 @@ class SlackMessage(Send):
     title = _("Slack message")
     help = _("Sends a message for each record, once.")
     form = SlackMessageForm
+    summary_fields = ("channel", "text")
     context: Context[Slack]
 
     def __init__(self, config: dict[str, Any], context: Context) -> None:

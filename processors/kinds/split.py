@@ -42,6 +42,7 @@ class Split(Step):
         "its own. One that a later revision lacks goes to Removed. Reconciliation still counts one record."
     )
     form = SplitForm
+    summary_fields = ("field",)
     splits = True
     key_settings = ("key",)
 

@@ -5,7 +5,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import paths
+from processors import paths, summaries
 from processors.contract import Context, Item, Outcome, Step
 from processors.databases import placeholders
 from processors.failures import Invalid
@@ -69,6 +69,10 @@ class SqlLookup(Step):
     form = SqlLookupForm
     context: Context[Database]
     calls_out = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, summaries.sql_tables(config["query"]))
 
     @classmethod
     def decides_with(cls, config: dict[str, Any]) -> bool:

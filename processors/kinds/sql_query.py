@@ -9,6 +9,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from processors import summaries
 from processors.contract import Arrival, Context, Page
 from processors.databases import placeholders, since
 from processors.databases.session import Query, Row, Session, refuse_repeated
@@ -84,6 +85,10 @@ class SqlQuery(PagedSource):
     context: Context[Database]
     later_settings = ("since_field", "since_start", "overlap")
     _stream: Generator[Fetched, None, None] | None = None
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, summaries.sql_tables(config["query"]))
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
         try:

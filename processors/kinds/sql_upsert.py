@@ -38,6 +38,7 @@ class SqlUpsert(Upsert):
     title = _("SQL upsert")
     help = _("Writes each record to a table in PostgreSQL, MySQL or MariaDB: one row a key.")
     form = SqlUpsertForm
+    summary_fields = ("table",)
     context: Context[Database]
     target_fields = ("table",)
     lookup_fields = ("key_column",)

@@ -28,6 +28,7 @@ class TableChange(EventSource):
     title = _("Table change")
     help = _("Starts at once when a person or a funnel creates or changes a row of a built-in table.")
     form = TableChangeForm
+    summary_fields = ("table", "changes")
 
     @classmethod
     def on_save(cls, config: dict[str, Any]) -> dict[str, Any]:

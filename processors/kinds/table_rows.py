@@ -3,6 +3,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
+from processors import summaries
 from processors.contract import Arrival, Item
 from processors.failures import Invalid
 from processors.forms import suggestion
@@ -10,7 +11,7 @@ from processors.kinds.shared import tables
 from processors.models import Row, Table
 from processors.paging import Fetched, ListForm, PagedSource
 from processors.paths import Data
-from processors.values.conditions import ConditionsForm, first_deciding
+from processors.values.conditions import ConditionsForm, first_deciding, summary
 
 
 class TableRowsForm(ConditionsForm, ListForm):
@@ -29,6 +30,10 @@ class TableRows(PagedSource):
         "A record's key is the row's, which is also meta.row_key."
     )
     form = TableRowsForm
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, config["table"], summary(config))
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:
         name = self.config["table"]

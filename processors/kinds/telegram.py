@@ -35,6 +35,7 @@ class TelegramMessage(Send):
     title = _("Telegram message")
     help = _("Sends a message for each record, once.")
     form = TelegramMessageForm
+    summary_fields = ("chat", "text")
     context: Context[Telegram]
 
     def recipient(self, item: Item) -> str:

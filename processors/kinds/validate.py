@@ -4,7 +4,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import paths
+from processors import paths, summaries
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid
 from processors.fields import ListField, MappingField, date_order_field, decimal_field
@@ -46,6 +46,11 @@ class Validate(Step):
     )
     form = ValidateForm
     reads_named_fields = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        names = dict.fromkeys([*config.get("required", []), *config.get("fields", {})])
+        return summaries.titled(cls.title, ", ".join(names))
 
     def handle(self, item: Item) -> Outcome:
         data: Any = item.data

@@ -6,7 +6,7 @@ from django import forms
 from django.core.validators import RegexValidator
 from django.utils.translation import gettext_lazy as _
 
-from processors import addresses
+from processors import addresses, summaries
 from processors.contract import EventSource
 from processors.fields import SecretField, TemplateField
 from processors.net import signatures
@@ -109,6 +109,11 @@ class Webhook(EventSource):
     help = _("Takes records that a form or another system posts: JSON, XML, a form, or a file.")
     form = WebhookForm
     takes_posts = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        key = config.get("key")
+        return summaries.titled(cls.title, _("key %(key)s") % {"key": key} if key else "")
 
     @classmethod
     def on_save(cls, config: dict[str, Any]) -> dict[str, Any]:

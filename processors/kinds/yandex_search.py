@@ -41,6 +41,7 @@ class WebSearch(SearchSource):
     title = _("Yandex search")
     help = _("Gives the sites or pages that Yandex finds. Its fields are url, domain, title, headline, text and query.")
     form = WebSearchForm
+    summary_fields = ("queries",)
     context: Context[YandexSearch]
 
     def search(self, query: str, page: int) -> tuple[list[Arrival], bool]:

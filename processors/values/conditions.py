@@ -9,7 +9,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from processors import paths, variables
+from processors import paths, summaries, variables
 from processors.contract import Item
 from processors.failures import Invalid
 from processors.fields import RowsField
@@ -31,6 +31,7 @@ OPERATORS = {
     "not_empty": _("is not empty"),
 }
 _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_SIGNS = {"eq": "=", "ne": "≠", "gt": ">", "gte": "≥", "lt": "<", "lte": "≤"}
 _CODE = re.compile(r"0\d+")
 Condition = dict[str, Any]
 
@@ -90,6 +91,18 @@ def first_deciding(item: Item, config: dict[str, Any], tz: tzinfo) -> tuple[bool
 
 def describe(condition: Condition) -> str:
     return f"{condition['field']} {OPERATORS[condition['op']]} {as_text(condition.get('value', ''))}".strip()
+
+
+def summary(config: dict[str, Any]) -> str:
+    """As in "amount > 1000 and city = Kazan"."""
+    said = []
+    for condition in config.get("conditions", []):
+        op, value = condition["op"], condition.get("value", "")
+        values = ", ".join(value) if isinstance(value, list) else as_text(value)
+        shown = values if op in _ORDERINGS else summaries.value_of(condition["field"], values)
+        said.append(f"{condition['field']} {_SIGNS.get(op, OPERATORS[op])} {shown}".strip())
+    word = _("or") if config["match"] == "any" else _("and")
+    return f" {word} ".join(said)
 
 
 def holds(item: Item, condition: Condition, tz: tzinfo) -> bool:
