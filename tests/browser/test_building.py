@@ -12,6 +12,7 @@ def add(page, kind, name, link="Add a processor"):
 
 def save(page):
     page.get_by_role("button", name="Save").click()
+    expect(page.locator("#panel")).to_be_hidden()
     page.get_by_text("is saved.").wait_for()
 
 
@@ -34,8 +35,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
     page.select_option("[name=config-conditions-op]", "gte")
     page.fill("[name=config-conditions-value]", "100")
     save(page)
-    page.locator(".node", has_text="large").click()
-    add(page, "Built-in table", "save", "Add a step on “Yes”")
+    add(page, "Built-in table", "save", "Add a step after “large → Yes”")
     page.fill("[name=config-table]", "leads")
     save(page)
 
@@ -59,7 +59,7 @@ def test_a_test_record_shows_on_the_canvas_and_markup_stays_text(page, sluice):
     page.get_by_role("button", name="Send").click()
     page.get_by_text("The test record has arrived").wait_for()
     sluice.drain()
-    node = page.locator(".node", has_text="<img src=x>")
+    node = page.locator(".node-open", has_text="<img src=x>")
     expect(node).to_contain_text("Done: 1", timeout=15_000)
     node.press("Enter")
     expect(page.get_by_role("region", name="<img src=x>")).to_contain_text("handled: 1")

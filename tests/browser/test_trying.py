@@ -34,7 +34,6 @@ def test_a_record_is_approved_traced_and_tried_by_clicking(sluice, page):
     page.locator(".options strong").get_by_text("Set fields", exact=True).click()
     page.fill("[name=config-fields-name]", "greeting")
     page.fill("[name=config-fields-value]", "Dear ")
-    expect(page.locator(".field-offers button")).to_have_text(["id", "Full name", "label"])
+    expect(page.locator(".record-fields b")).to_have_text(["id", "Full name", "label"])
     page.get_by_role("button", name="Full name").click()
-    page.get_by_role("button", name="Try on a sample").click()
     expect(page.locator("#tried .changed td")).to_have_text("Dear Ann Lee")

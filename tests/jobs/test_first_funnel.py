@@ -7,7 +7,7 @@ from tests.fakes.bitrix24 import FakeBitrix24
 
 
 def test_a_first_funnel_is_built_by_clicking_and_a_lead_arrives(page, sluice):  # noqa: F811
-    def add(kind, link="Add a processor"):
+    def add(kind, link):
         page.get_by_role("link", name=link).click()
         page.locator(".options strong").get_by_text(kind, exact=True).click()
 
@@ -21,15 +21,15 @@ def test_a_first_funnel_is_built_by_clicking_and_a_lead_arrives(page, sluice):  
     add("Webhook", "Add a source")
     page.get_by_label("Key:").fill("{{ id }}")
     save()
-    add("Validate")
+    add("Validate", "Add a step after “Webhook”")
     page.fill("[name=config-fields-name]", "phone")
     save()
-    add("Decision")
+    add("Decision", "Add a step after “Validate”")
     page.fill("[name=config-conditions-field]", "amount")
     page.select_option("[name=config-conditions-op]", label="is at least")
     page.fill("[name=config-conditions-value]", "1000")
     save()
-    add("Bitrix24")
+    add("Bitrix24", "Add a step after “Decision → Yes”")
     page.get_by_label("First name").fill("{{ name }}")
     page.get_by_label("Phone").fill("{{ phone }}")
 
@@ -44,6 +44,7 @@ def test_a_first_funnel_is_built_by_clicking_and_a_lead_arrives(page, sluice):  
         expect(page.get_by_label("Connection:")).to_have_value("crm")
         save()
 
+        expect(page.locator(".node-summary")).to_contain_text(["amount ≥ 1000", "Bitrix24: lead"])
         page.get_by_role("link", name="Send a test record").click()
         page.get_by_role("button", name="Send").click()
         page.get_by_text("The test record has arrived").wait_for()

@@ -1,25 +1,30 @@
 """What a funnel's page shows."""
 
 import json
+import logging
 import shlex
 from typing import Any
 
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from config.admin.base.common import badge, when
 from config.admin.funnels import funnel_activity, schedules, slots
 from config.admin.funnels.funnel_sample import sample
 from config.admin.funnels.spending import spending
+from config.admin.steps import kind_layout
+from config.admin.steps.processor_forms import branch_label
 from funnels.graph import Graph, branches
-from funnels.models import Funnel, Link, Processor
+from funnels.models import Branch, Funnel, Link, Processor
 from funnels.queries import DIRECT
 from funnels.windows import WEEKDAYS
-from processors import registry
+from processors import registry, summaries
 from processors.failures import Broken
+from processors.models import Connection
 from processors.values import spans
 from reliability.two_way import pairs
 from scheduling.models import Schedule
+
+logger = logging.getLogger(__name__)
 
 
 def state(funnel: Funnel, *, busy: bool) -> str:
@@ -46,13 +51,12 @@ def context(funnel: Funnel, *, with_addresses: bool, may_try: bool) -> dict[str,
         "spending": spending(funnel),
         "addresses": addresses,
         "warnings": warnings,
-        "steps": [_step(each, graph, activity["nodes"].get(each.pk)) for each in graph.processors.values()],
-        "roots": graph.roots,
+        "steps": [{**step, "live": activity["nodes"].get(step["processor"].pk)} for step in _steps(graph)],
         "drawing": {
             "links": [[each.parent_id, each.child_id, each.branch, _label(each)] for each in graph.links],
             "activity": activity,
         },
-        "tools": _tools(funnel, may_try),
+        "may_try": may_try,
     }
 
 
@@ -62,15 +66,56 @@ def _label(link: Link) -> str:
     return _("Events") if link.parent.is_source else _("The record")
 
 
-def _step(processor: Processor, graph: Graph, live: dict[str, Any] | None) -> dict[str, Any]:
+def _steps(graph: Graph) -> list[dict[str, Any]]:
+    connections = dict(Connection.objects.values_list("pk", "name"))
+    return [_step(each, graph, connections.get(each.connection_id or 0)) for each in graph.processors.values()]
+
+
+def _step(processor: Processor, graph: Graph, connection: str | None) -> dict[str, Any]:
     kind = registry.kinds().get(processor.kind)
+    own_branches = branches(processor) if kind else []
     return {
         "processor": processor,
-        "live": live,
+        "is_installed": bool(kind),
         "kind": kind.title if kind else processor.kind,
-        "branches": branches(processor) if kind else [],
+        "summary": summary(processor, connection) if kind else processor.kind,
+        "group": "decide" if Branch.YES in own_branches else kind_layout.group_of(processor.traits),
+        "branches": own_branches,
         "links": graph.links_to(processor),
+        "places": _places(processor, graph, own_branches),
         "timing": _timing(processor, graph.funnel),
+    }
+
+
+def summary(processor: Processor, connection: str | None) -> str:
+    kind = processor.kind_class
+    config = {**kind.form.defaults(), **processor.config, "connection": connection or ""}
+    try:
+        return summaries.shown(str(kind.summary(config) or kind.title))
+    except Exception:
+        # A plug-in's mistake must not take away the page on which its step is mended.
+        logger.exception("The kind %s could not summarise a step.", processor.kind)
+        return str(kind.title)
+
+
+def _places(processor: Processor, graph: Graph, own_branches: list[Branch]) -> list[dict[str, Any]]:
+    """Where a "+" offers a new step: on each link from `processor`, and on each usual branch that has none."""
+    links = [link for link in graph.links_from(processor) if link.branch != DIRECT]
+    taken = {Branch.FAILURE, Branch.REMOVED, *(link.branch for link in links)}
+    free = [branch for branch in own_branches if branch not in taken]
+    return [
+        *(_place(processor, link.branch, link.child) for link in links),
+        *(_place(processor, branch, None) for branch in free),
+    ]
+
+
+def _place(parent: Processor, branch: str, child: Processor | None) -> dict[str, Any]:
+    label = _("Add a step between “%(parent)s” and “%(child)s”") if child else _("Add a step after “%(parent)s”")
+    return {
+        "branch": str(branch),
+        "branch_label": Branch(branch).label,
+        "child": child,
+        "label": label % {"parent": branch_label(parent, branch), "child": child},
     }
 
 
@@ -91,10 +136,3 @@ def _timing(processor: Processor, funnel: Funnel) -> list[tuple[Any, Any]]:
 def _curl(source: Processor, graph: Graph) -> str:
     body = shlex.quote(json.dumps(sample(source, graph), ensure_ascii=False))
     return f"curl {shlex.quote(source.webhook_url)} -H 'Content-Type: application/json' -d {body}"
-
-
-def _tools(funnel: Funnel, may_try: bool) -> list[tuple[str, str]]:
-    labels = {"dry_run": _("Dry run"), "replay": _("Replay")} if may_try else {}
-    labels |= {"versions": _("Versions"), "duplicate": _("Duplicate"), "export": _("Export")}
-    own = [(reverse(f"admin:funnels_funnel_{name}", args=[funnel.pk]), label) for name, label in labels.items()]
-    return [*own, (reverse("admin:funnels_funnel_import"), _("Import"))]

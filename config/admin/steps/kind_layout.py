@@ -34,12 +34,12 @@ def groups(funnel: Funnel, query: str, *, steps_only: bool) -> list[tuple[str, A
     known = registry.kinds()
     kinds = ({name: known[name] for name in COMMON} | dict(known)).items()
     return [
-        (heading, described({name: kind for name, kind in kinds if _group(kind) == group}, query))
+        (heading, described({name: kind for name, kind in kinds if group_of(kind) == group}, query))
         for group, heading in headings.items()
     ]
 
 
-def _group(kind: type[Kind]) -> str:
+def group_of(kind: type[Kind]) -> str:
     if issubclass(kind, Source):
         return "sources"
     if kind.delivers:
@@ -52,6 +52,8 @@ def sections(request: HttpRequest, form: forms.Form, title: Any) -> list[Any]:
     for name, field in form.fields.items():
         if isinstance(field, TemplateField) or name in NAMING:
             field.widget.attrs["data-offers"] = "template" if isinstance(field, TemplateField) else "name"
+        elif name == "code":
+            field.widget.attrs["data-offers"] = "code"
     reading = READING if "encoding" in form.fields else []
     if "paging" in form.fields:
         # A list needs `items` whatever its format.

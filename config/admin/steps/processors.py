@@ -78,7 +78,7 @@ class ProcessorAdmin(EditorAdmin):
     def edit(self, request: HttpRequest, processor: Processor) -> HttpResponse:
         may_save, new = self.may_save(request, processor), not processor.pk
         funnel, kind, data = processor.funnel, processor.kind_class, posted(request)
-        title = processor.name or _("Add a processor")
+        title = processor.name or _("Add a processor: %(kind)s") % {"kind": kind.title}
         guard = EditGuard(request, processor)
         form = ProcessorForm(data, instance=processor, initial={"name": _free_name(processor)} if new else None)
         for name in _needless_fields(processor):
@@ -107,14 +107,7 @@ class ProcessorAdmin(EditorAdmin):
             section(form, _("Limits and cost"), LIMITS, folded=_is_default(processor, LIMITS)),
         ]
         return self.form_page(
-            request,
-            title,
-            sections,
-            funnel,
-            **trial.panel(request, processor, place),
-            intro=kind.help,
-            may_save=may_save,
-            guard=guard,
+            request, title, sections, funnel, **trial.panel(processor), intro=kind.help, may_save=may_save, guard=guard
         )
 
     def remove(self, request: HttpRequest, processor: Processor) -> HttpResponse:

@@ -1,7 +1,8 @@
-"""On a processor's form: the fields of a recent record, and "Try on a sample"."""
+"""Beside a processor's form: a record before the step and after it, with the settings as typed."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -16,6 +17,7 @@ from config.admin.base.common import SEE_RECORDS, allowed, as_id
 from config.admin.base.editor import EditorAdmin
 from config.admin.base.values import as_text
 from config.admin.funnels.schedules import chosen_funnel
+from config.admin.steps import trial_record
 from config.admin.steps.kind_settings import KindSettings
 from funnels import samples
 from funnels.models import Funnel, Processor
@@ -24,6 +26,7 @@ from processors.contract import Item
 from processors.paths import Data
 from processors.widgets import Column, MappingWidget
 from scheduling import dry_run
+from storage.text import dumps
 
 # A longer sample would post more fields than Django takes.
 MOST_ROWS = 200
@@ -54,16 +57,15 @@ class SampleForm(forms.Form):
         return sample
 
 
-def recent_record(request: HttpRequest, funnel: Funnel, after: Iterable[str] = ()) -> Item | None:
-    """`after` holds the values of "Comes after". Records are only for those who may see them."""
-    if not request.user.has_perm(SEE_RECORDS):
-        return None
+def recent(request: HttpRequest, funnel: Funnel) -> Data:
+    """Records are only for those who may see them."""
+    return _shown(samples.recent(funnel)) if request.user.has_perm(SEE_RECORDS) else {}
+
+
+def _places(after: Iterable[str]) -> list[samples.Place]:
+    """`after` holds the values of "Comes after"."""
     places = [value.partition(".") for value in after]
-    return samples.recent(funnel, [(as_id(number), branch) for number, _dot, branch in places])
-
-
-def recent(request: HttpRequest, funnel: Funnel, after: Iterable[str] = ()) -> Data:
-    return _shown(recent_record(request, funnel, after))
+    return [(as_id(number), branch) for number, _dot, branch in places]
 
 
 def _shown(record: Item | None) -> Data:
@@ -91,15 +93,19 @@ def expression(data: Any, names: tuple[str, ...]) -> str:
     return "{{ " + text + " }}"
 
 
-def panel(request: HttpRequest, processor: Processor, place: forms.Form) -> dict[str, Any]:
-    data = recent(request, processor.funnel, place["after"].value() or [] if "after" in place.fields else [])
+def code(data: Any, names: tuple[str, ...]) -> str:
+    """The Python that gives the field at this path."""
+    text = "record"
+    for name in names:
+        text += f"[{name}]" if isinstance(data, list) else f"[{dumps(name)}]"
+        data = paths.child(data, name)
+    return text
+
+
+def panel(processor: Processor) -> dict[str, Any]:
+    """The page only makes room. trial.js then asks for the record."""
     query = f"processor={processor.pk}" if processor.pk else f"funnel={processor.funnel_id}&kind={processor.kind}"
-    return {
-        "closing_panel": "admin/steps/trial.html",
-        "try_url": f"{reverse('admin:funnels_processor_try')}?{query}",
-        "sample_form": SampleForm(request.POST if "sample-name" in request.POST else None, data),
-        "offers": [(".".join(names), expression(data, names), as_text(value)) for names, value in paths.leaves(data)],
-    }
+    return {"beside_form": "admin/steps/trial.html", "try_url": f"{reverse('admin:funnels_processor_try')}?{query}"}
 
 
 def fields_of(data: Any, before: Any = None) -> list[tuple[str, str, bool]]:
@@ -128,20 +134,59 @@ def urls(editor: EditorAdmin) -> list[URLPattern]:
 
 
 def _try(request: HttpRequest, processor: Processor) -> dict[str, Any]:
-    settings = KindSettings(processor, processor.open_config, request.POST)
-    record = recent_record(request, processor.funnel, request.POST.getlist("after"))
-    sample = SampleForm(request.POST, _shown(record))
-    if not all([settings.is_valid(), sample.is_valid()]):
-        both = (settings.form, sample)
-        problems = [f"{field.label}: {error}" for form in both for field in form for error in field.errors]
-        return {"problems": [*settings.form.non_field_errors(), *problems]}
-    processor.configure(settings.config)
-    visit = dry_run.step(processor, sample.cleaned_data["sample"], like=record)
-    if visit.sends is not None:
-        results = [(_("What would be sent"), fields_of(visit.sends))]
-    elif visit.outcome and visit.outcome.parts:
-        parts = enumerate(visit.outcome.parts[: dry_run.MOST_PARTS], 1)
-        results = [(_("Part %(number)s") % {"number": n}, fields_of(part, visit.data)) for n, part in parts]
+    """A post with no sample gets the latest record. One marked `typing` was not asked for, so it calls nobody."""
+    context: dict[str, Any] = {}
+    if "sample-name" in request.POST:
+        record = trial_record.unpinned(request.POST.get("sample-pin", "")) or _latest(request, processor).item
+        form = SampleForm(request.POST, _shown(record))
+        if not form.is_valid():
+            return {"problems": _problems(form)}
+        data = form.cleaned_data["sample"]
     else:
-        results = [(_("Output"), fields_of(visit.output, visit.data))] if visit.outcome else []
-    return {"visit": visit, "tables": [(_("Input"), fields_of(visit.data)), *results]}
+        record, note = _latest(request, processor)
+        data = _shown(record)
+        pin = trial_record.pinned(replace(record, data=data)) if record else ""
+        context = {"sample_form": SampleForm(None, data), "record": record, "note": note, "pin": pin}
+        context["left_out"] = [name for name in record.data if name not in data] if record else []
+    context["fields"] = [
+        (".".join(names), as_text(value), expression(data, names), code(data, names))
+        for names, value in paths.leaves(data)
+    ]
+    is_typing = "typing" in request.POST
+    settings = KindSettings(processor, processor.open_config, request.POST)
+    if not settings.is_valid():
+        return {**context, "problems": _problems(settings.form), "is_unfinished": is_typing}
+    processor.configure(settings.config)
+    if trial_record.calls_when_tried(processor):
+        context["calls"] = True
+        if is_typing:
+            return context
+    if is_typing and not data:
+        return context
+    if processor.is_source and record:
+        visit = trial_record.at_its_source(processor, record, data)
+    else:
+        visit = dry_run.step(processor, data, like=record)
+    return {**context, "visit": visit, "tables": _results(visit)}
+
+
+def _latest(request: HttpRequest, processor: Processor) -> trial_record.Found:
+    if not request.user.has_perm(SEE_RECORDS):
+        return trial_record.Found(None)
+    return trial_record.coming_to(processor, _places(request.POST.getlist("after")))
+
+
+def _problems(form: forms.Form) -> list[Any]:
+    return [*form.non_field_errors(), *(f"{field.label}: {error}" for field in form for error in field.errors)]
+
+
+def _results(visit: dry_run.Visit) -> list[tuple[str, Any]]:
+    if visit.sends is not None:
+        return [(_("What would be sent"), fields_of(visit.sends))]
+    if visit.outcome and visit.outcome.parts:
+        parts = enumerate(visit.outcome.parts[: dry_run.MOST_PARTS], 1)
+        return [(_("Part %(number)s") % {"number": n}, fields_of(part, visit.data)) for n, part in parts]
+    if not visit.outcome or visit.outcome.filtered:
+        return []
+    # What the step changed comes first, so that it is in sight however long the record is.
+    return [("", sorted(fields_of(visit.output, visit.data), key=lambda field: not field[2]))]

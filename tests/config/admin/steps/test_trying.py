@@ -2,11 +2,11 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.urls import reverse
 
-from config.admin.steps import trial
+from config.admin.steps import trial, trial_record
 from funnels.models import Processor, Record
 from processors import paths, registry
 from processors.contract import Item
-from tests.driver import FORM, LABEL, PING, SAVE, step
+from tests.driver import FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.factories import UserFactory
 
 ADD = "/admin/funnels/processor/add/"
@@ -29,6 +29,7 @@ def test_an_offered_template_gives_its_field(name):
     for data in ({name: "x"}, {"outer": [{name: "x"}]}):
         [(names, _value)] = paths.leaves(data)
         assert Item(data, {}).text(trial.expression(data, names)) == "x"
+        assert eval(trial.code(data, names), {"record": data}) == "x"
 
 
 def test_a_try_saves_nothing_and_names_a_wrong_setting(sluice, web):
@@ -82,7 +83,7 @@ def test_a_try_is_on_a_record_of_the_steps_own_branch_under_its_own_key(sluice, 
     decision = funnel.processors.get(name="large").pk
 
     def offered(branch):
-        page = web.get(ADD, {"funnel": funnel.pk, "kind": "set", "after": f"{decision}.{branch}"})
+        page = web.post(f"{TRY}?funnel={funnel.pk}&kind=set", {"after": f"{decision}.{branch}"})
         return page.context["sample_form"].initial["sample"].get("id")
 
     assert [offered(branch) for branch in ("yes", "no", "failure")] == ["big", "small", None]
@@ -100,3 +101,80 @@ def test_a_dry_run_needs_the_permission_to_see_records(sluice, client):
     assert client.post(url, {"on": "records"}).status_code == 403
     user.user_permissions.add(Permission.objects.get(codename="view_record"))
     assert client.post(url, {"on": "records"}).status_code == 200
+
+
+def typing(web, funnel, kind, after, **form):
+    place = f"{funnel.processors.get(name=after).pk}.next"
+    return web.post(f"{TRY}?funnel={funnel.pk}&kind={kind}", {"typing": "1", "after": place, **form})
+
+
+def test_typing_calls_nobody_and_the_button_does(sluice, web, crm):
+    funnel = sluice.load(FORM, crm=crm)
+    sluice.post({"id": 1})
+    sluice.drain()
+    calls = []
+    crm.before = calls.append
+    form = {"config-connection": "crm", "config-path": "/deals?external_id=1", "config-part_size": 1}
+    form |= {"config-format": "json", "config-if_unknown": "hold"}
+    assert "What would be sent" in typing(web, funnel, "http_request", "form", **form, **{"config-method": "POST"}).text
+    form["config-method"] = "GET"
+    assert "only when you press" in typing(web, funnel, "http_request", "form", **form).text
+    assert calls == []
+    web.post(f"{TRY}?funnel={funnel.pk}&kind=http_request", form)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("kind", ["llm", "dadata", "sql_lookup", "sql_upsert"])
+def test_a_kind_that_asks_a_service_waits_for_the_button(kind):
+    assert trial_record.calls_when_tried(Processor(kind=kind))
+
+
+def test_a_record_is_worked_out_through_the_steps_that_have_not_run(sluice, web, crm):
+    sluice.load(FORM, crm=crm)
+    sluice.post({"id": 1, "items": [{"sku": "a"}]})
+    sluice.drain()
+    lines = {"name": "lines", "kind": "split", "config": {"field": "items"}}
+    funnel = sluice.load(FORM, LABEL, SAVE, lines, step(PING, {"method": "GET"}), crm=crm)
+    crm.before = lambda call: pytest.fail("Opening a form made a call.")
+    reply = typing(web, funnel, "set", "ping")
+    assert reply.context["record"].data == {"id": 1, "label": "lead 1", "sku": "a"}
+    assert "No record has passed “ping” yet" in reply.text
+    assert sluice.table() == []
+
+
+def test_the_record_stays_the_same_while_newer_ones_arrive(sluice, web):
+    funnel = sluice.load(FORM)
+    sluice.post({"id": 1})
+    sluice.drain()
+    form = {"sample-pin": typing(web, funnel, "set", "form").context["pin"], "sample-name": "id", "sample-value": "1"}
+    sluice.post({"id": 2})
+    sluice.drain()
+    form |= {"config-fields-name": "a", "config-fields-value": "<{{ meta.key }}>"}
+    assert typing(web, funnel, "set", "form", **form).context["visit"].output == {"id": 1, "a": "<1>"}
+
+
+def test_the_record_beside_a_form_needs_the_permission_to_see_records(sluice, client):
+    funnel, user = sluice.load(FORM), UserFactory()
+    sluice.post({"id": 1, "name": "Annabel"})
+    sluice.drain()
+    user.user_permissions.set(Permission.objects.filter(codename="add_processor"))
+    client.force_login(user)
+    assert "No record has come" in typing(client, funnel, "set", "form").text
+
+
+def test_a_source_is_tried_on_its_own_record_with_what_came_with_it(sluice, web):
+    funnel = sluice.load(FORM, UPLOAD)
+    sluice.write_csv([{"id": "row"}])
+    sluice.run()
+    sluice.post({"id": "posted"})
+    sluice.drain()
+    form = {"typing": "1", "config-key": "{{ meta.file }}-{{ id }}", "config-repeats": "changed"}
+    reply = web.post(f"{TRY}?processor={funnel.processors.get(name='upload').pk}", form)
+    assert reply.context["visit"].summary == "Its key is “leads.csv-row”. Passes on."
+
+
+def test_what_a_large_record_is_tried_without_is_named(sluice, web):
+    funnel = sluice.load(FORM)
+    sluice.post({"id": 1, "lines": list(range(trial.MOST_ROWS))})
+    sluice.drain()
+    assert "the try is without: lines." in typing(web, funnel, "set", "form").text

@@ -1,0 +1,21 @@
+from typing import Any
+
+from django import template
+from django.http import HttpRequest
+
+from config.admin.funnels import funnel_tabs, transfers
+
+register = template.Library()
+
+
+@register.simple_tag(takes_context=True)
+def funnel_head(context: template.Context) -> dict[str, Any]:
+    """An error page may be rendered without a request."""
+    request = context.get("request")
+    return funnel_tabs.context(request) if request and context.get("has_permission") else {}
+
+
+@register.filter
+def may_import(request: HttpRequest) -> bool:
+    """Duplicating takes the same rights."""
+    return request.user.has_perms(transfers.BUILD)
