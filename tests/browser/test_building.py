@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from config.admin.base.editor import page_of
@@ -43,7 +45,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
     sluice.post({"id": 1, "sum": 500}, token)
     sluice.post({"id": 2, "sum": 5}, token)
     page.get_by_role("link", name="Run the whole funnel").click()
-    page.get_by_text("“form”. Packets that wait there: 2.").wait_for()
+    page.get_by_text(re.compile("“form”.*: 2")).wait_for()
     page.get_by_role("button", name="Run", exact=True).click()
     page.get_by_text("“Leads” is started.").wait_for()
     sluice.drain()

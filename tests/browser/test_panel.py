@@ -81,7 +81,8 @@ def test_a_step_is_put_on_a_link_and_removed_on_a_phone_in_russian(page, sluice)
     expect(page.get_by_role("link", name="между «Ветвление → Да» и «save»")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
-    page.get_by_text("name = Anna").click()
+    expect(page.get_by_text("name = Anna")).to_be_visible()
+    page.locator(".node-open", has_text="label").click()
     page.fill("[name=name]", "other")
     page.locator("#panel summary:visible").first.click()
     page.get_by_role("link", name="Удалить").click()
