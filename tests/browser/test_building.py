@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from config.admin.base.editor import page_of
@@ -12,6 +14,7 @@ def add(page, kind, name, link="Add a processor"):
 
 def save(page):
     page.get_by_role("button", name="Save").click()
+    expect(page.locator("#panel")).to_be_hidden()
     page.get_by_text("is saved.").wait_for()
 
 
@@ -34,8 +37,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
     page.select_option("[name=config-conditions-op]", "gte")
     page.fill("[name=config-conditions-value]", "100")
     save(page)
-    page.locator(".node", has_text="large").click()
-    add(page, "Built-in table", "save", "Add a step on “Yes”")
+    add(page, "Built-in table", "save", "Add a step after “large → Yes”")
     page.fill("[name=config-table]", "leads")
     save(page)
 
@@ -43,7 +45,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
     sluice.post({"id": 1, "sum": 500}, token)
     sluice.post({"id": 2, "sum": 5}, token)
     page.get_by_role("link", name="Run the whole funnel").click()
-    page.get_by_text("“form”. Packets that wait there: 2.").wait_for()
+    page.get_by_text(re.compile("“form”.*: 2")).wait_for()
     page.get_by_role("button", name="Run", exact=True).click()
     page.get_by_text("“Leads” is started.").wait_for()
     sluice.drain()
@@ -59,7 +61,7 @@ def test_a_test_record_shows_on_the_canvas_and_markup_stays_text(page, sluice):
     page.get_by_role("button", name="Send").click()
     page.get_by_text("The test record has arrived").wait_for()
     sluice.drain()
-    node = page.locator(".node", has_text="<img src=x>")
+    node = page.locator(".node-open", has_text="<img src=x>")
     expect(node).to_contain_text("Done: 1", timeout=15_000)
     node.press("Enter")
     expect(page.get_by_role("region", name="<img src=x>")).to_contain_text("handled: 1")
