@@ -12,7 +12,7 @@ from django.utils import translation
 from django.utils.translation import gettext as _
 
 from funnels.models import Funnel, Packet, Permit, Reason, Record, Replay, State
-from processors import zones
+from processors import stored_errors, zones
 from storage import bulk
 
 
@@ -142,7 +142,7 @@ def difference(before: Any, after: Any) -> dict[str, list[Any]]:
 
 def explain(packet: Packet, funnel: Funnel) -> str:
     """What became of a packet, or why it is where it is, in plain words."""
-    error = packet.errors[-1]["error"] if packet.errors else ""
+    error = stored_errors.translated(packet.errors[-1]["error"]) if packet.errors else ""
     match packet.state:
         case State.WAITING:
             return _waiting(packet, funnel)
