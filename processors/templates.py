@@ -34,6 +34,7 @@ Escape = Callable[[str], str]
 _TEXT_FILTERS: dict[str, Callable[[str], str]] = {"strip": str.strip, "downcase": str.lower, "upcase": str.upper}
 _SIMPLE = re.compile(rf"\{{\{{ *([^\W\d]\w*) *((?:\| *(?:{'|'.join(_TEXT_FILTERS)}) *)*)\}}\}}")
 _RESERVED = ("meta", "record", "true", "false", "nil", "null", "empty", "blank")
+_NOT_IN_RECORD = ("meta", "now", "today")
 # Unlike the other filters on lists, Liquid's own take an object for the list of its fields.
 _ON_MEMBERS = ("size", "first", "last")
 # Among the fields that a template names: it takes the whole record.
@@ -184,6 +185,13 @@ class Template:
             name = path[0] if path[0] != "record" else path[1] if len(path) > 1 else None
             names.add(paths.fold(name) if isinstance(name, str) else EVERY_FIELD)
         return frozenset(names)
+
+    @cached_property
+    def field_paths(self) -> list[tuple[str, ...]]:
+        """The path of each field that it reads, as it spells them. One that another field picks is left out."""
+        segments = self._compiled.global_variable_segments() if self._compiled else []
+        inside = [path[1:] if path[0] == "record" else path for path in segments if path[0] not in _NOT_IN_RECORD]
+        return [tuple(map(str, path)) for path in inside if path and not any(isinstance(each, list) for each in path)]
 
     def value(self, data: paths.Data, meta: paths.Data) -> Any:
         """Like `text`, but a template that is one `{{ value }}` keeps that value's type."""

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.urls import reverse
@@ -15,7 +16,7 @@ from scheduling.actions import rows as row_actions
 from scheduling.models import Schedule
 from scheduling.triggers import schedules
 from tests import test_vendor_examples
-from tests.fakes import prospecting, telegram
+from tests.fakes import commerce, prospecting, telegram
 from tests.fakes.bitrix24 import FakeBitrix24
 from tests.fakes.contacts import FakeContacts
 from tests.fakes.model import FakeModel, completion
@@ -27,9 +28,9 @@ from tests.fakes.smtp import text_of
 def connect(sluice):
     with ExitStack() as stack:
 
-        def serve(fake, kind, name="", **settings):
+        def serve(fake, kind, name="", path="", **settings):
             connection = Connection(name=name or f"my-{kind}", kind=kind)
-            given = {"url": stack.enter_context(fake).url, **settings}
+            given = {"url": stack.enter_context(fake).url + path, **settings}
             editing.save_connection(connection, connection.settings_form.parse(given))
             return fake
 
@@ -216,3 +217,44 @@ def test_await_payment(sluice, clock, start, connect, mailbox):
         at(sluice, clock, f"2027-03-{day} 09:00")
     assert [call.json for call in api.calls] == [{"order": 2, "payment": 1}]
     assert [mail["To"] for mail in to_others(mailbox)] == ["c1@example.com"]
+
+
+TEAMS = f"/invoke?api-version=1&sp=%2Ftriggers%2Fmanual%2Frun&sig={commerce.SECRET}"
+WITH_WEBHOOKS = [
+    name for name in examples.TITLES if "kind: webhook" in (Path(examples.__file__).parent / f"{name}.yaml").read_text()
+]
+
+
+def moysklad():
+    store = commerce.FakeMoySklad()
+    store.add("organization", name="ООО Акме")
+    store.add("counterparty", name="Розничный покупатель")
+    store.add("product", code="Test")
+    return store
+
+
+@pytest.mark.parametrize("name", WITH_WEBHOOKS)
+def test_an_example_passes_its_own_test_record(sluice, clock, start, connect, client, request, name):
+    wanted = examples.document(name).get("connections", {})
+    login = {"auth": "basic", "username": "Обмен", "password": commerce.SECRET}
+    services = {
+        "bitrix24": lambda: request.getfixturevalue("bitrix"),
+        "telegram": lambda: request.getfixturevalue("bot"),
+        "api": lambda: connect(FakeServer(lambda call: Answer(200, {"price": 5})), "http"),
+        "moysklad": lambda: connect(moysklad(), "http", token=commerce.SECRET),
+        "1c": lambda: connect(commerce.Fake1C(), "http", path="/base/odata/standard.odata", **login),
+        "teams": lambda: connect(commerce.FakeTeams(), "http", path=TEAMS),
+    }
+    for connection in wanted:
+        services[connection]()
+    hooks = start(name, signing_secret="whsec_test").processors.taking_posts()
+    for source in hooks:
+        page = f"{reverse('admin:funnels_funnel_test_record', args=[source.funnel_id])}?processor={source.pk}"
+        offered = client.get(page).context["sections"][0].form["record"]
+        rows = offered.field.widget.to_rows(offered.value())
+        form = {f"record-{column}": [row[column] for row in rows] for column in ("name", "value")}
+        assert client.post(page, form).status_code == 302
+    for time in ("08:30", "18:00", "18:01"):
+        at(sluice, clock, f"2027-03-01 {time}")
+    assert sluice.queue() == []
+    assert sluice.balance() == {"received": len(hooks), "delivered": len(hooks)}

@@ -22,6 +22,7 @@ BELONGS_TO = {
     "funnels_record": "index",
     "find": "index",
     "funnels_approval": "funnels_approvals",
+    "funnels_funnel_examples": "funnels_funnel_examples",
     "funnels_run_": "funnels_run_changelist",
     "funnels_replay": "funnels_run_changelist",
     "funnels_packet": "funnels_run_changelist",
@@ -67,6 +68,7 @@ def menu(request: HttpRequest) -> dict[str, list[Entry]]:
         entry(_("Runs"), Run),
         entry(_("Reconciliation"), DailyReport),
         entry(_("Alerts"), Incident, open_incidents(request)),
+        entry(_("Examples"), name="funnels_funnel_examples") if request.user.has_perm("funnels.add_funnel") else None,
     ]
     settings = [
         entry(_("Connections"), Connection),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anyascii import anyascii
 from django.contrib import admin
 from django.db.models import Count, Exists, OuterRef, QuerySet, Subquery
 from django.http import Http404, HttpRequest, HttpResponse
@@ -45,7 +46,7 @@ def _action(verb: str, label: Any) -> Any:
 
 
 def _free_slug(name: str) -> str:
-    stem = slug = slugify(name)[:90] or "funnel"
+    stem = slug = slugify(anyascii(name))[:90].strip("-") or "funnel"
     taken, number = set(Funnel.objects.values_list("slug", flat=True)), 1
     while slug in taken:
         number += 1
