@@ -81,7 +81,7 @@ class Graph:
     def _destinations(self, processor: Processor) -> set[object]:
         below = self.with_descendants([processor])
         lists = {
-            (each.kind, each.connection_id, *(str(each.config.get(name)) for name in each.traits.target_fields))
+            (each.kind, each.connection_id, *(str(each.typed_config.get(name)) for name in each.traits.target_fields))
             for each in below
             if each.traits.keeps_keys
         }

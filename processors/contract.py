@@ -117,6 +117,8 @@ class Context(Generic[Service_co]):
     user_id: int = 0
     # Those of the fields that the step computes from which a later step makes a key.
     key_fields: Collection[str] = ()
+    # The settings that hold a key in an address or a header, each with `<secret>` in the key's place.
+    masked: dict[str, Any] = field(default_factory=dict)
 
 
 class Kind:

@@ -31,9 +31,17 @@ class TemplateField(forms.CharField):
     default_validators = [validate_template]
 
 
+class PathField(TemplateField):
+    """What a step adds to its connection's address. A key in it is kept secret: see `processors.inline_secrets`."""
+
+    may_hold_keys = "address"
+
+
 class SecretField(forms.CharField):
     """Stored encrypted, never shown or exported. Left empty, it keeps its stored value."""
 
+    # It is sealed whole, even if it is an address.
+    may_hold_keys = ""
     widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
 
 

@@ -32,6 +32,18 @@ class SettingsForm(forms.Form):
         return [name for name, field in cls.base_fields.items() if isinstance(field, SecretField)]
 
     @classmethod
+    def secrets_in_use(cls, values: Mapping[str, Any]) -> list[str]:
+        """The secrets that may go with these other settings. An import asks for them."""
+        return cls.secret_names()
+
+    @classmethod
+    def secrets_required(cls, values: Mapping[str, Any]) -> list[str]:
+        """The secrets that `values` leaves out, and is refused without."""
+        left_out = [name for name in cls.secret_names() if not values.get(name)]
+        errors = _filled_form(cls, values, cls.defaults()).errors if left_out else {}
+        return [name for name in left_out if name in errors]
+
+    @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {name: field.initial for name, field in cls.base_fields.items() if field.initial is not None}
 
@@ -83,16 +95,20 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def bind(form_class: type[F], values: Mapping[str, Any], defaults: Mapping[str, Any], **options: Any) -> F:
     """A valid form from plain values rather than from a browser, or a SettingsError."""
-    fields = form_class.base_fields  # type: ignore[attr-defined]
-    refuse_unknown(values, fields)
-    data = {**defaults, **{name: _posted(name, fields[name], value) for name, value in values.items()}}
-    form = form_class(data, **options)
+    form = _filled_form(form_class, values, defaults, **options)
     for name, errors in form.errors.get_json_data().items():
         message, choices = errors[0]["message"], getattr(form.fields.get(name), "choices", None)
         if errors[0]["code"] == "invalid_choice" and isinstance(choices, list):
-            message += suggestion(str(data.get(name)), [str(choice) for choice, _label in choices if choice])
+            message += suggestion(str(form.data.get(name)), [str(choice) for choice, _label in choices if choice])
         raise SettingsError(message, *([] if name == NON_FIELD_ERRORS else [name]))
     return form
+
+
+def _filled_form(form_class: type[F], values: Mapping[str, Any], defaults: Mapping[str, Any], **options: Any) -> F:
+    fields = form_class.base_fields  # type: ignore[attr-defined]
+    refuse_unknown(values, fields)
+    data = {**defaults, **{name: _posted(name, fields[name], value) for name, value in values.items()}}
+    return form_class(data, **options)
 
 
 def _posted(name: str, field: forms.Field, value: Any) -> Any:

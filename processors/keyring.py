@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-from django.apps import apps
+from django.apps import apps as installed
+from django.apps.registry import Apps
 from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
@@ -16,6 +17,8 @@ from storage import private
 
 # Marks a value whose key a person has given up on. It still opens if that key turns up.
 LOST = "lost:"
+# Nobody has to enter these again: access tokens are asked for anew, and the others only serve earlier versions.
+_DISPENSABLE = ("sealed_tokens", "sealed_for_versions")
 
 
 class Sealed(NamedTuple):
@@ -64,9 +67,9 @@ def place() -> str:
     return "SLUICE_ENCRYPTION_KEYS" if settings.SLUICE_ENCRYPTION_KEYS else str(path())
 
 
-def make_first() -> None:
+def make_first(apps: Apps = installed) -> None:
     """Never while something is sealed: a new key would hide that the real one has gone."""
-    if not current() and not any(sealed()):
+    if not current() and not any(sealed(apps)):
         private.stored_key(path(), _generate)
 
 
@@ -79,8 +82,8 @@ def _generate() -> str:
     return Fernet.generate_key().decode()
 
 
-def sealed() -> Iterator[Sealed]:
-    """Every value in a column named `sealed_...`, of any model."""
+def sealed(apps: Apps = installed) -> Iterator[Sealed]:
+    """Every value in a column named `sealed_...`, of any model. A migration passes its own `apps`."""
     for model in apps.get_models():
         for column in (field.name for field in model._meta.fields if field.name.startswith("sealed_")):
             rows = model._base_manager.all()
@@ -88,8 +91,8 @@ def sealed() -> Iterator[Sealed]:
                 yield Sealed(rows.filter(pk=pk), column, value)
 
 
-def unreadable() -> list[Sealed]:
-    if not (values := list(sealed())) and not current():
+def unreadable(apps: Apps = installed) -> list[Sealed]:
+    if not (values := list(sealed(apps))) and not current():
         return []
     opener, found = cipher(), []
     for each in values:
@@ -100,9 +103,9 @@ def unreadable() -> list[Sealed]:
     return found
 
 
-def verify() -> None:
+def verify(apps: Apps = installed) -> None:
     """Raises unless the keys open all that nobody has given up on."""
-    if count := sum(not each.value.startswith(LOST) for each in unreadable()):
+    if count := sum(not each.value.startswith(LOST) for each in unreadable(apps)):
         raise Broken(
             _(
                 "Stored secrets (%(count)s) were encrypted with another key. Put that key back into %(place)s. "
@@ -127,7 +130,6 @@ def rotate(*, accept_loss: bool = False) -> tuple[int, int]:
         try:
             done += each.replace(opener.rotate(token).decode())
         except InvalidToken:
-            # Access tokens are asked for again, with no person's help.
-            lost += each.column != "sealed_tokens"
-            each.replace("" if each.column == "sealed_tokens" else LOST + token)
+            lost += each.column not in _DISPENSABLE
+            each.replace("" if each.column in _DISPENSABLE else LOST + token)
     return done, lost

@@ -1,14 +1,16 @@
+from collections.abc import Mapping
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from processors import registry, secrets, variables
+from processors import inline_secrets, registry, secrets, variables
 from processors.failures import Broken
-from processors.forms import SettingsForm
+from processors.forms import SettingsError, SettingsForm
 from processors.services.base import Service
 from storage.fields import JSONText
 
@@ -20,8 +22,19 @@ class Configured(models.Model):
     config = JSONText(default=dict, editable=False)
     sealed_secrets = models.TextField(blank=True, editable=False)
 
+    # Keys that an import brings for the `<secret>` in its file. The stored ones come first.
+    offered_keys: Mapping[str, str] = {}
+    # Where `configure` met a `<secret>` that stands for no key.
+    _keyless: inline_secrets.Place | None = None
+
     class Meta:
         abstract = True
+
+    def save(self, *arguments: Any, **options: Any) -> None:
+        if self._keyless:
+            problem = _("No key is stored for “%(place)s”. Write the key in place of <secret>.")
+            raise SettingsError(problem % {"place": self._keyless.label}, self._keyless.setting)
+        super().save(*arguments, **options)
 
     @property
     def settings_form(self) -> type[SettingsForm]:
@@ -31,21 +44,40 @@ class Configured(models.Model):
     def secrets(self) -> dict[str, str]:
         return secrets.unseal(self.sealed_secrets)
 
+    @property
+    def inline_keys(self) -> inline_secrets.Keys:
+        """What each `<secret>` in `config` stands for. Nothing, if the encryption key is lost."""
+        try:
+            return inline_secrets.among(self.secrets)
+        except Broken:
+            return {}
+
+    @property
+    def typed_config(self) -> dict[str, Any]:
+        """`config` with its keys in their places, to compare with another. It must not be shown or stored."""
+        keys = self.inline_keys
+        return inline_secrets.reveal(self.settings_form, self.config, keys) if keys else self.config
+
     def with_stored_secrets(self, given: dict[str, Any]) -> dict[str, Any]:
         """`given`, with the stored value of each secret that it leaves empty."""
         try:
             stored = self.secrets
         except Broken:
             # Entering them again is the way out when the key is lost.
-            if not any(given.get(name) for name in self.settings_form.secret_names()):
+            is_entered = any(given.get(name) for name in self.settings_form.secret_names())
+            if not is_entered and not inline_secrets.places(self.settings_form, self.config):
                 raise
             return given
         names = [name for name in self.settings_form.secret_names() if name in stored and not given.get(name)]
         return {**given, **{name: stored[name] for name in names}}
 
     def configure(self, cleaned: dict[str, Any]) -> None:
-        self.config, secret = self.settings_form.split(cleaned)
-        self.sealed_secrets = secrets.seal(secret)
+        form = self.settings_form
+        settings, secret = form.split(cleaned)
+        self.config, keys = inline_secrets.hide(form, settings, {**self.offered_keys, **self.inline_keys})
+        self.sealed_secrets = secrets.seal(secret | keys)
+        keyless = [place for place in inline_secrets.places(form, self.config) if place.name not in keys]
+        self._keyless = keyless[0] if keyless else None
 
 
 class Connection(Configured):
@@ -98,10 +130,18 @@ class Connection(Configured):
         return self.service_class(self)
 
 
+def validate_table_name(name: str) -> None:
+    if "{" in name or "}" in name:
+        raise ValidationError(_("A table's name is not a template, so it cannot have braces."))
+    # Two names must not look the same and be two tables.
+    if not name.isprintable() or "  " in name:
+        raise ValidationError(_("Write the name on one line, with one plain space between words."))
+
+
 class Table(models.Model):
     """A built-in table: a destination that needs no account, and a list to look things up in."""
 
-    name = models.SlugField(_("name"), max_length=100, unique=True, allow_unicode=True)
+    name = models.CharField(_("name"), max_length=100, unique=True, validators=[validate_table_name])
 
     class Meta:
         ordering = ["name"]

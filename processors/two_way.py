@@ -1,6 +1,6 @@
 """What a source and an upsert must tell the engine to be one direction of a two-way sync.
 
-Each `config` here has its defaults, and no secrets.
+Each `config` here has its defaults, and no secret settings. Keys in addresses and headers are as typed.
 """
 
 from collections.abc import Mapping, Sequence

@@ -18,6 +18,7 @@ from django.utils.translation import gettext as _
 from config.backup import archive, keys, making
 from config.backup.archive import Archive, Manifest, Unusable
 from config.server import upgrades
+from funnels import sealing
 from funnels.models import Funnel, Run, Status
 from reliability import health
 from reliability.models import Mark
@@ -53,7 +54,10 @@ def restore(path: Path, say: making.Say, *, force: bool = False) -> tuple[Manife
             _replace_tables(backup, list(present))
             _halt()
             _put_files(backup, say)
-            return backup.manifest, keys.adopt(backup.manifest.keys)
+            unreadable = keys.adopt(backup.manifest.keys)
+            # The migration that does this ran before the backup's keys were here.
+            sealing.seal_stored()
+            return backup.manifest, unreadable
 
 
 def _workers_alive() -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
+from config.funnel_file import parsing
 from processors.forms import SettingsError
 from processors.variables import NAME
 from storage.text import storable
@@ -28,7 +29,9 @@ def expand(document: Any, environment: Mapping[str, str]) -> Any:
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {filled(name): filled(inner) for name, inner in value.items()}
-        return [filled(inner) for inner in value] if isinstance(value, list) else _PLACE.sub(value_of, value)
+        if isinstance(value, list):
+            return [filled(inner) for inner in value]
+        return parsing.quoted(_PLACE.sub(value_of, value)) if _PLACE.search(value) else value
 
     expanded = filled(document)
     if missing:

@@ -12,11 +12,12 @@ from django.db import models, transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, parsing
+from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, needs, parsing, tables
 from config.funnel_file.forms import ConnectionForm, FunnelForm, ProcessorForm, ScheduleForm
+from config.funnel_file.parsing import filled, is_nothing
 from funnels.graph import Graph
 from funnels.models import Branch, Funnel, Processor, Version
-from processors import registry
+from processors import inline_secrets, registry
 from processors.failures import Broken
 from processors.forms import SettingsError, bind, refuse_unknown, suggestion
 from processors.models import Connection
@@ -26,7 +27,6 @@ from scheduling.triggers import schedules
 
 Section = dict[str, Any]
 Groups = Mapping[str, Mapping[str, str]]
-_NOTHING = ("", "~", "null")
 
 
 class Trust(Enum):
@@ -61,25 +61,34 @@ def import_document(
     replace: bool = True,
     trust: Trust = Trust.FULL,
     restoring: Version | None = None,
+    keys: needs.Keys | None = None,
 ) -> Imported:
     """Raises SettingsError, with the place, and then changes nothing.
 
     With `restoring`, the funnel and its processors are found by that version's ids before their names.
+    `keys` has what a `<secret>` stands for, where none is stored.
     """
     document = _section(document)
     if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
         raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
-    warnings = []
+    keys, warnings = keys or {}, []
     with transaction.atomic():
+        if not restoring:
+            lacking = needs.of(document, keys, may_connect=trust != Trust.USE)
+            lacking.refuse()
+            warnings += lacking.warnings()
         funnel, created = _save_funnel(document, replace, restoring)
         with editing.editing(funnel), timezone.override(funnel.zone):
             with _inside("connections"):
                 for name, section in _section(document.get("connections", "")).items():
                     with _inside(name):
-                        warnings += _save_connection(name, _section(section), trust)
+                        warnings += _save_connection(name, _section(section), trust, keys)
             with _inside("processors"):
-                sections = {} if restoring and not document["processors"] else _sections(document.get("processors"))
-                warnings += _save_processors(funnel, sections, force, restoring)
+                # In a file for a funnel that has steps, an empty list is more likely a mistake than a wish.
+                is_empty = document.get("processors") == [] and (restoring or not funnel.processors.present().exists())
+                sections = {} if is_empty else _sections(document.get("processors"))
+                warnings += _save_processors(funnel, sections, force, restoring, keys)
+                warnings += tables.make_missing(funnel)
             with _inside("schedule"):
                 _save_schedule(funnel, document.get("schedule", ""))
     return Imported(funnel, created, warnings + Graph(funnel).warnings())
@@ -87,9 +96,9 @@ def import_document(
 
 def _save_funnel(document: Section, replace: bool, restoring: Version | None) -> tuple[Funnel, bool]:
     values = _flat(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
-    values = {"name": values.get("slug", ""), **_filled(values)}
+    values = {"name": values.get("slug", ""), **filled(values)}
     for role in ("owner", "deputy"):
-        if isinstance(name := values.get(role), str) and name not in _NOTHING:
+        if isinstance(name := values.get(role), str) and not is_nothing(name):
             if not (user := User.objects.filter(username=name).first()):
                 raise SettingsError(_("There is no user “%(name)s”.") % {"name": name}, role)
             values[role] = user.pk
@@ -103,7 +112,7 @@ def _save_funnel(document: Section, replace: bool, restoring: Version | None) ->
     return funnel, stored is None
 
 
-def _save_connection(name: str, section: Section, trust: Trust) -> list[str]:
+def _save_connection(name: str, section: Section, trust: Trust, keys: needs.Keys) -> list[str]:
     """Returns its warnings."""
     stored = Connection.objects.filter(name=name).first()
     # A connection is shared, so what the file leaves out stays as it is.
@@ -115,23 +124,31 @@ def _save_connection(name: str, section: Section, trust: Trust) -> list[str]:
     connection = stored or Connection(kind=kind)
     limit = connection.calls_per_second
     refuse_unknown(section, ["kind", "calls_per_second", *connection.settings_form.base_fields])
-    shared = {"name": name, "calls_per_second": section.pop("calls_per_second", connection.calls_per_second)}
+    shared = {
+        "name": parsing.quoted(name),
+        "calls_per_second": section.pop("calls_per_second", connection.calls_per_second),
+    }
     _bound(ConnectionForm, shared, connection)
-    before, given = connection.config, _filled({**connection.config, **section})
+    before, stored_keys = connection.config, connection.inline_keys
+    given = {name: value for name, value in before.items() if name not in section} | filled(section)
     whole = connection.with_stored_secrets(given)
     form = connection.settings_form
     if trust == Trust.USE:
-        current = form.parse(connection.with_stored_secrets(_filled(before)))
+        current = form.parse(connection.with_stored_secrets(connection.typed_config))
+        wanted = form.parse(inline_secrets.reveal(form, whole, stored_keys))
         has_secrets = any(name in given for name in form.secret_names())
-        if has_secrets or limit != connection.calls_per_second or form.parse(whole) != current:
+        if has_secrets or limit != connection.calls_per_second or wanted != current:
             raise SettingsError(_("The file changes this connection, which takes an administrator."))
         return []
+    connection.offered_keys = keys.get((needs.CONNECTIONS, name), {})
     editing.save_connection(connection, form.parse(whole))
     guarded = connection.service_class.guarded_fields()
     moved = any(before.get(field) != connection.config.get(field) for field in guarded)
-    if moved and whole != given:
+    kept = [place.setting for place in inline_secrets.places(form, given) if place.name in stored_keys]
+    kept += whole.keys() - given.keys()
+    if moved and kept:
         if trust != Trust.FULL:
-            raise SettingsError(_("The address has changed, so enter this again."), min(whole.keys() - given.keys()))
+            raise SettingsError(_("The address has changed, so enter this again."), min(kept))
         return [_("The address of “%(name)s” has changed, and its stored secrets now go there.") % {"name": name}]
     return []
 
@@ -150,10 +167,13 @@ def _sections(listed: Any) -> dict[str, Section]:
     return sections
 
 
-def _save_processors(funnel: Funnel, sections: dict[str, Section], force: bool, restoring: Version | None) -> list[str]:
+def _save_processors(
+    funnel: Funnel, sections: dict[str, Section], force: bool, restoring: Version | None, keys: needs.Keys
+) -> list[str]:
     """Returns their warnings."""
     unmatched = {each.name: each for each in funnel.processors.present()}
-    renamed = {name: str(each["was"]) for name, each in sections.items() if "was" in each and name not in unmatched}
+    new = {name: filled(each) for name, each in sections.items() if name not in unmatched}
+    renamed = {name: str(each["was"]) for name, each in new.items() if "was" in each}
     if restoring:
         names = {each.pk: name for name, each in unmatched.items()}
         renamed = {name: names[pk] for name, pk in restoring.processor_ids.items() if pk in names}
@@ -171,6 +191,7 @@ def _save_processors(funnel: Funnel, sections: dict[str, Section], force: bool, 
     saved = {name: matched.get(name) or Processor(funnel=funnel) for name in sections}
     warnings = []
     for order, (name, section) in enumerate(sections.items(), 1):
+        saved[name].offered_keys = keys.get((needs.PROCESSORS, name), {})
         with _inside(name):
             warnings += _save_processor(saved[name], section, order)
     for name, section in sections.items():
@@ -186,12 +207,12 @@ def _save_processor(processor: Processor, section: Section, order: int) -> list[
     _bound(ProcessorForm, values, processor, PROCESSOR_GROUPS)
     with _inside("config"):
         refuse_unknown(config := _section(section.get("config", "")), processor.settings_form.base_fields)
-        given = processor.with_stored_secrets(_filled(config))
+        given = processor.with_stored_secrets(filled(config))
         return editing.save_processor(processor, processor.settings_form.parse(given))
 
 
 def _parents(after: Any, processors: dict[str, Processor]) -> editing.Parents | None:
-    if after in (None, [], *_NOTHING):
+    if after in (None, []) or is_nothing(after):
         return None
     parents = []
     for entry in map(str, after if isinstance(after, list) else [after]):
@@ -205,7 +226,7 @@ def _parents(after: Any, processors: dict[str, Processor]) -> editing.Parents | 
 
 
 def _save_schedule(funnel: Funnel, section: Any) -> None:
-    if section in _NOTHING:
+    if is_nothing(section):
         Schedule.objects.filter(funnel=funnel).delete()
         return
     schedule = Schedule.objects.filter(funnel=funnel).first() or Schedule()
@@ -236,7 +257,7 @@ def _bound(form: Any, values: Section, instance: models.Model, groups: Groups | 
     defaults = forms.model_to_dict(type(instance)(), list(form.base_fields))
     refuse_unknown(values, form.base_fields)
     try:
-        return bind(form, _filled(values), defaults, instance=instance)
+        return bind(form, filled(values), defaults, instance=instance)
     except SettingsError as error:
         places = {field: (title, key) for title, group in (groups or {}).items() for key, field in group.items()}
         raise SettingsError(error.message, *places.get("".join(error.place), error.place)) from None
@@ -249,13 +270,8 @@ def _kind(name: Any, known: Mapping[str, object]) -> str:
     return name
 
 
-def _filled(section: Section) -> Section:
-    """A key with nothing after it counts as left out. As text, `key: null` would give all records one key."""
-    return {name: value for name, value in section.items() if value not in _NOTHING}
-
-
 def _section(value: Any) -> Section:
-    if value in _NOTHING:
+    if is_nothing(value):
         return {}
     if not isinstance(value, dict):
         raise SettingsError(_("Expected names with their values, as {name: value}."))

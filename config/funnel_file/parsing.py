@@ -14,12 +14,30 @@ from storage.text import storable
 SIZE_LIMIT = 2 * 1024 * 1024
 NODE_LIMIT = 100_000
 _MERGE = "<<"
+_NULLS = ("~", "null")
+
+
+class Text(str):
+    """Text for certain, as a word in quotes is. So `"null"` is a value, while a bare `null` counts as left out."""
+
+
+def is_nothing(value: Any) -> bool:
+    return value == "" or (value in _NULLS and not isinstance(value, Text))
+
+
+def filled(section: dict[str, Any]) -> dict[str, Any]:
+    """A key with nothing after it counts as left out. As text, `key: null` would give all records one key."""
+    return {name: value for name, value in section.items() if not is_nothing(value)}
+
+
+def quoted(text: str) -> str:
+    return Text(text) if text in _NULLS else text
 
 
 def parse(content: bytes) -> Any:
     if len(content) > SIZE_LIMIT:
         raise SettingsError(_("The file is over 2 MB, which is too large for a funnel."))
-    text = _decode(content)
+    text = decode(content)
     try:
         if text.lstrip().startswith("{") and (document := _from_json(text)) is not None:
             return document
@@ -38,7 +56,7 @@ def parse(content: bytes) -> Any:
         raise SettingsError(_("The file is nested too deeply.")) from None
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     try:
         return charsets.decode(content).rstrip("\x1a")
     except UnicodeDecodeError as error:
@@ -76,7 +94,7 @@ def _as_text(value: Any) -> Any:
         return {_whole(name): _as_text(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [_as_text(inner) for inner in value]
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else _whole(value)
+    return "" if value is None else json.dumps(value) if isinstance(value, bool) else quoted(_whole(value))
 
 
 def _whole(text: str) -> str:
@@ -95,7 +113,8 @@ def _from_node(node: yaml.Node, budget: list[int]) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_from_node(inner, budget) for inner in node.value]
     if not isinstance(node, yaml.MappingNode):
-        return _whole(node.value)
+        is_bare = isinstance(node, yaml.ScalarNode) and not node.style
+        return _whole(node.value) if is_bare else quoted(_whole(node.value))
     merged: dict[str, Any] = {}
     mapping: dict[str, Any] = {}
     for key, inner in node.value:

@@ -9,9 +9,9 @@ from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 
-from config.funnel_file import exporting, importing, parsing
+from config.funnel_file import exporting, importing, needs, parsing
 from config.web.proxies import Handler
-from funnels.models import Funnel, Version
+from funnels.models import Funnel, Processor, Version
 from processors.models import Connection
 from scheduling.models import Schedule
 from scheduling.signals import funnel_edited
@@ -74,6 +74,13 @@ def restore(version: Version, *, force: bool = False) -> importing.Imported:
         if name := names.get(version.connection_ids.get(config.get("connection"))):
             config["connection"] = name
     with locked(Lock.FUNNEL, version.funnel_id):
-        imported = importing.import_document(document, force=force, restoring=version)
+        imported = importing.import_document(document, force=force, restoring=version, keys=_earlier_keys(version))
         keep(version.funnel_id, restored_from=version.number)
     return imported
+
+
+def _earlier_keys(version: Version) -> needs.Keys:
+    """For a header, an address or a whole step that has gone since. A key that is still in use stays as it is."""
+    steps = Processor.objects.in_bulk(version.processor_ids.values())
+    ids = version.processor_ids.items()
+    return {(needs.PROCESSORS, name): steps[pk].keys_for_versions for name, pk in ids if pk in steps}

@@ -1,6 +1,7 @@
 """What exists: funnels, their processors, and the links between them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
 from typing import Any
@@ -14,7 +15,7 @@ from django.utils.translation import pgettext_lazy
 
 from funnels.calendars import NO_HOLIDAYS, Calendar, validate_country
 from funnels.windows import Window, every_day, working_days
-from processors import addresses, registry, zones
+from processors import addresses, inline_secrets, registry, secrets, zones
 from processors.contract import Context, EventSource, Kind, PollingSource, Source
 from processors.failures import Broken, FailureClass
 from processors.forms import SettingsError, SettingsForm
@@ -195,6 +196,8 @@ class Processor(Configured):
     listens_to = models.CharField(max_length=120, blank=True, editable=False, db_index=True)
     # A source's earlier `key` templates, by which it still knows the records that it brought then.
     earlier_keys = JSONText(default=list, editable=False)
+    # The last key that each header and address has held. It outlasts them and the step, so that a Restore works.
+    sealed_for_versions = models.TextField(blank=True, editable=False)
 
     run_size = models.PositiveIntegerField(_("records in one run"), default=10_000, validators=AT_LEAST_ONE)
     parallel_runs = models.PositiveSmallIntegerField(_("runs at once"), default=1, validators=AT_LEAST_ONE)
@@ -313,21 +316,37 @@ class Processor(Configured):
         name = cleaned.get("connection")
         self.connection = Connection.objects.get(name=name) if name else None
         super().configure({key: value for key, value in cleaned.items() if key != "connection"})
+        if keys := self.inline_keys:
+            self.sealed_for_versions = secrets.seal(self.keys_for_versions | keys)
+
+    @property
+    def keys_for_versions(self) -> inline_secrets.Keys:
+        with suppress(Broken):
+            return secrets.unseal(self.sealed_for_versions)
+        return {}
 
     def build(self, moment: datetime | None = None) -> Kind:
         """Its kind, ready to work. Raises Broken if it cannot be."""
+        form, sealed = self.settings_form, self.secrets
+        keys = inline_secrets.among(sealed)
+        given = inline_secrets.reveal(form, self.open_config, keys)
+        given |= {name: value for name, value in sealed.items() if name not in keys}
         try:
-            config = loads(_parsed(self.settings_form, dumps({**self.open_config, **self.secrets})))
+            config = loads(_parsed(form, dumps(given)))
         except SettingsError as error:
             raise Broken(_("The settings are wrong: %(error)s") % {"error": error}) from None
+        service = self.connection.service() if self.connection else None
+        if service:
+            service.add_inline_keys("step", keys)
         context = Context(
-            service=self.connection.service() if self.connection else None,
+            service=service,
             zone=self.funnel.zone,
             moment=moment or timezone.now().astimezone(self.funnel.zone),
             funnel_id=self.funnel_id,
             processor_id=self.pk,
             user_id=self.funnel.owner_id,
             key_fields=self.key_fields(),
+            masked={name: value for name, value in self.config.items() if value != given[name]} if keys else {},
         )
         return self.kind_class(config, context)
 

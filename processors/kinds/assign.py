@@ -25,7 +25,7 @@ from storage.text import digest, loads
 MOST_ROWS = 1000
 
 
-def _table_field() -> forms.SlugField:
+def _table_field() -> tables.TableField:
     field = tables.table_field()
     field.label, field.required = _("Or the rows of a table"), False
     field.help_text = _("A built-in table with a row for each. The record gets the chosen row's fields.")

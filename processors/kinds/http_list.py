@@ -8,10 +8,10 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from processors import paths, xml_data
+from processors import inline_secrets, paths, xml_data
 from processors.contract import Arrival, Context, Item
 from processors.failures import Broken, NotFound
-from processors.fields import ConnectionField, MappingField, TemplateField
+from processors.fields import ConnectionField, MappingField, PathField
 from processors.files import encodings, reader
 from processors.files import forms as file_forms
 from processors.files.base import Empty, Unreadable
@@ -45,7 +45,7 @@ class HttpListForm(ListForm, file_forms.ReaderForm):
 
     connection = ConnectionField("http")
     method = forms.ChoiceField(label=_("Method"), initial="GET", choices=[("GET", "GET"), ("POST", "POST")])
-    path = TemplateField(label=_("Path"), required=False, help_text=_("Such as /orders?changed_from={{ meta.since }}."))
+    path = PathField(label=_("Path"), required=False, help_text=_("Such as /orders?changed_from={{ meta.since }}."))
     body = MappingField(label=_("Body"), required=False, nested=True, help_text=_("For POST; sent as JSON."))
     headers = HeadersField()
     format = forms.TypedChoiceField(
@@ -215,7 +215,7 @@ class HttpList(PagedSource, SyncSource):
                 body = paths.replaced(body, name, value)
             asked = {}
         if style == "link" and cursor:
-            path, asked = cursor, {}
+            path, asked = inline_secrets.into_link(cursor, self.context.service.inline_keys), {}
         query = {name: as_text(value) for name, value in asked.items()}
         service, own = self.context.service, http_calls.headers_for(Item({}, meta), config["headers"])
         if config["format"] == "csv":
@@ -285,8 +285,10 @@ class HttpList(PagedSource, SyncSource):
                 return None
         except (ValueError, TypeError):
             return None
-        # The link may echo the token, and the position is stored in the clear.
-        return _without(address, service.config["token_name"]) if service.config["auth"] == "query" else address
+        # The link may echo a token or a key, and the position is stored in the clear.
+        if service.config["auth"] == "query":
+            address = _without(address, service.config["token_name"])
+        return inline_secrets.out_of_link(address, service.inline_keys)
 
     def _note_greatest(self, fetched: Fetched, saved: Data) -> None:
         name = self.config["since_field"]

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from processors import kept_files, paths
 from processors.contract import Context, Item, Outcome, Receipt, Send
 from processors.failures import Broken, Failure, Invalid
-from processors.fields import ConnectionField, MappingField, TemplateField
+from processors.fields import ConnectionField, MappingField, PathField
 from processors.http import Reply
 from processors.kinds.shared import http_calls, success
 from processors.net import headers
@@ -35,7 +35,7 @@ class HttpRequestForm(SendForm, http_calls.BodyForm):
 
     connection = ConnectionField("http")
     method = forms.ChoiceField(label=_("Method"), initial="POST", choices=[(name, name) for name in METHODS])
-    path = TemplateField(label=_("Path"), required=False, help_text=_("Added to the connection's address."))
+    path = PathField(label=_("Path"), required=False, help_text=_("Added to the connection's address."))
     body = MappingField(label=_("Body"), required=False, nested=True, help_text=_("The whole record if empty."))
     headers = HeadersField()
     success_when = success.SuccessField()
@@ -71,6 +71,12 @@ class HttpRequestForm(SendForm, http_calls.BodyForm):
         return values
 
 
+class _Payload(dict[str, Any]):
+    """Tries and previews show it, so its path and headers have `<secret>` for keys. `real` has those that are sent."""
+
+    real: dict[str, Any]
+
+
 class HttpRequest(Send):
     name = "http_request"
     title = _("HTTP request")
@@ -84,11 +90,9 @@ class HttpRequest(Send):
         self.part_size = config["part_size"]
 
     def prepare(self, item: Item) -> dict[str, Any]:
-        request: dict[str, Any] = {
-            "method": self.config["method"],
-            "path": http_calls.path_for(item, self.config["path"]),
-            "headers": http_calls.headers_for(item, self.config["headers"]),
-        }
+        request = _Payload(method=self.config["method"])
+        request.real, masked = _addressed(item, self.config), self.context.masked
+        request |= _addressed(item, self.config | masked) if masked else request.real
         if self.config["method"] != "GET":
             request |= self._content(item, self._body(request))
         if self.config["success_when"]:
@@ -138,11 +142,12 @@ class HttpRequest(Send):
             return [self.send(payloads[0], key)]
         records = [self._sent(each) for each in payloads]
         texts = [each["text"] if "text" in each else dumps(each.get("json")) for each in payloads]
-        reply = self._call({**payloads[0], "text": f"[{','.join(texts)}]"}, key)
+        reply = self._call({**_with_keys(payloads[0]), "text": f"[{','.join(texts)}]"}, key)
         receipt = self._receipt(reply)
         return [refusal or receipt for refusal in self._refusals(reply, payloads, records)]
 
     def _call(self, payload: dict[str, Any], key: str = "", *, reads: bool = False) -> Reply:
+        payload = _with_keys(payload)
         service, body, own = self.context.service, self._body(payload), payload["headers"]
         keeps_file = bool(self.config["save_file_as"])
         if key:
@@ -205,6 +210,15 @@ class HttpRequest(Send):
             file = kept_files.keep(self.context.service.redact(_file_name(reply)), reply.content_type, reply.body)
             kept = {FILE: file, "content": file if is_binary else kept}
         return Receipt(as_text(remote_id)[:200] if isinstance(remote_id, str | int) else "", kept)
+
+
+def _addressed(item: Item, config: dict[str, Any]) -> dict[str, Any]:
+    path = http_calls.path_for(item, config["path"])
+    return {"path": path, "headers": http_calls.headers_for(item, config["headers"])}
+
+
+def _with_keys(payload: dict[str, Any]) -> dict[str, Any]:
+    return payload | payload.real if isinstance(payload, _Payload) else payload
 
 
 def _is_binary(reply: Reply) -> bool:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from processors import kept_files, paths
 from processors.contract import Context, Item, Outcome, Receipt, Write
 from processors.failures import Broken, Invalid, NotFound, Unavailable
-from processors.fields import ConnectionField, MappingField, TemplateField
+from processors.fields import ConnectionField, MappingField, PathField
 from processors.http import Reply, XmlReply
 from processors.kinds.shared import http_calls, success, xml_replies
 from processors.kinds.shared.search_replies import Search
@@ -35,21 +35,21 @@ class HttpUpsertForm(http_calls.BodyForm):
     key_field = forms.CharField(
         label=_("Key field"), initial="external_id", help_text=_("The record's key is sent in this field.")
     )
-    find_path = TemplateField(label=_("Find path"), help_text=_("Such as /deals?external_id={{ meta.key }}"))
+    find_path = PathField(label=_("Find path"), help_text=_("Such as /deals?external_id={{ meta.key }}"))
     found_id = forms.CharField(
         label=_("Found id"),
         initial="items.0.id",
         help_text=_("Where the reply to the search holds the id. If it is not there, nothing was found."),
     )
-    create_path = TemplateField(label=_("Create path"), help_text=_("Gets a POST. Such as /deals"))
+    create_path = PathField(label=_("Create path"), help_text=_("Gets a POST. Such as /deals"))
     created_id = forms.CharField(
         label=_("Created id"), initial="id", help_text=_("Where the reply to the POST holds the id.")
     )
-    update_path = TemplateField(label=_("Update path"), help_text=_("Such as /deals/{{ meta.remote_id }}"))
+    update_path = PathField(label=_("Update path"), help_text=_("Such as /deals/{{ meta.remote_id }}"))
     update_method = forms.ChoiceField(
         label=_("Update method"), initial="PATCH", choices=[(name, name) for name in ("PATCH", "PUT", "POST")]
     )
-    read_path = TemplateField(
+    read_path = PathField(
         label=_("Read path"),
         required=False,
         help_text=_("Gets a GET for read-back. If empty, read-back uses what the search finds."),

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
-from urllib.parse import urlencode, urljoin, urlsplit
+from urllib.parse import unquote, urlencode, urljoin, urlsplit
 
 from django.utils.translation import gettext as _
 
-from processors import http, secrets
+from processors import http, inline_secrets, secrets
 from processors.failures import (
     Broken,
     Conflict,
@@ -57,9 +57,15 @@ class Service:
     def __init__(self, connection: StoredConnection) -> None:
         self.connection = connection
         stored_secrets = connection.secrets
+        keys = inline_secrets.among(stored_secrets)
+        stored_secrets = {name: value for name, value in stored_secrets.items() if name not in keys}
         self.secrets = list(stored_secrets.values())
+        # The keys in the connection's and the step's addresses and headers.
+        self.inline_keys: dict[str, str] = {}
+        self.add_inline_keys("connection", keys)
+        typed = inline_secrets.reveal(self.form, connection.config, keys)
         blank = dict.fromkeys(self.form.base_fields, "")
-        self.config: dict[str, Any] = {**blank, **self.form.defaults(), **connection.config, **stored_secrets}
+        self.config: dict[str, Any] = {**blank, **self.form.defaults(), **typed, **stored_secrets}
         self.route = self._route()
         # Call this before each call to the service. The engine puts its rate limit and lease check here.
         self.before_call: Callable[[], None] = lambda: None
@@ -81,6 +87,11 @@ class Service:
             self.secrets.append(header_values.basic(config["proxy_username"], config["proxy_password"]))
             login = f"Basic {self.secrets[-1]}"
         return replace(route, proxy=config["proxy"], proxy_login=login)
+
+    def add_inline_keys(self, owner: str, keys: Mapping[str, str]) -> None:
+        for name, key in keys.items():
+            self.inline_keys[f"{owner} {name}"] = key
+            self.secrets += [key, unquote(key)]
 
     def redact(self, text: str) -> str:
         return secrets.redact(text, self.secrets)
@@ -218,10 +229,18 @@ class WebService(Service):
             repeatable = request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)
             if not (300 <= reply.status < 400 and "Location" in reply.headers and repeatable):
                 return replace(reply, url=request.url)
-            if origin(target) != home and self.redact(target) != target:
+            if origin(target) != home and self._holds_credentials(target):
                 break
             request = replace(request, url=target)
         raise Broken(_("The service redirects in a way that cannot be followed: correct the address."))
+
+    def _holds_credentials(self, address: str) -> bool:
+        """An inline key does not count. It may be a document's id, which a redirect to a download has to name."""
+        credentials = list(self.secrets)
+        for key in self.inline_keys.values():
+            credentials.remove(key)
+            credentials.remove(unquote(key))
+        return secrets.redact(address, credentials) != address
 
     def test(self) -> str:
         try:

@@ -1,6 +1,7 @@
 """The settings that connections share: an address, how calls travel, and headers."""
 
 import ssl
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,8 @@ _CLIENT_HEADERS = ("host", "content-length", "transfer-encoding")
 
 
 class AddressField(forms.CharField):
+    may_hold_keys = "address"
+
     def __init__(self, **options: Any) -> None:
         options.setdefault("label", _("Address"))
         super().__init__(**options)
@@ -75,6 +78,11 @@ class WebForm(CallForm):
     proxy_username = forms.CharField(label=_("Proxy user name"), required=False)
     proxy_password = SecretField(label=_("Proxy password"), required=False)
 
+    @classmethod
+    def secrets_in_use(cls, values: Mapping[str, Any]) -> list[str]:
+        names = super().secrets_in_use(values)
+        return [name for name in names if name != "proxy_password" or values.get("proxy_username")]
+
     def clean_proxy(self) -> str:
         address = str(self.cleaned_data["proxy"])
         if address and urlsplit(address).scheme != "http":
@@ -85,7 +93,11 @@ class WebForm(CallForm):
 class HeadersField(MappingField):
     """A step's headers, with a template each."""
 
+    may_hold_keys = "headers"
+
     def __init__(self, **options: Any) -> None:
+        advice = _("A key typed here or into the path is encrypted, and shows as <secret>. Leave that to keep it.")
+        options.setdefault("help_text", advice)
         super().__init__(label=_("Headers"), required=False, **options)
 
     def validate(self, value: dict[str, str]) -> None:

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,13 @@ NEEDED = {
     "query": ["token_name"],
     "client_credentials": ["token_url", "client_id", "client_secret"],
     "refresh_token": ["token_url", "refresh_token"],
+}
+# The secrets that each kind of authentication sends.
+SECRETS = {
+    **dict.fromkeys(["bearer", "header", "query"], ("token",)),
+    "basic": ("password",),
+    "client_credentials": ("client_secret",),
+    "refresh_token": ("client_secret", "refresh_token"),
 }
 
 
@@ -77,6 +85,12 @@ class HttpForm(WebForm):
         empty_value="seconds",
         choices=[("seconds", _("Seconds")), ("milliseconds", _("Milliseconds"))],
     )
+
+    @classmethod
+    def secrets_in_use(cls, values: Mapping[str, Any]) -> list[str]:
+        sent = SECRETS.get(str(values.get("auth", "bearer")), ())
+        unused = {name for names in SECRETS.values() for name in names if name not in sent}
+        return [name for name in super().secrets_in_use(values) if name not in unused]
 
     def clean(self) -> dict[str, Any]:
         for name in NEEDED.get(self.cleaned_data.get("auth", ""), []):

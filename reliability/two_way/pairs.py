@@ -30,7 +30,7 @@ class Sync:
 
 
 def settings_of(processor: Processor) -> dict[str, Any]:
-    return {**processor.settings_form.defaults(), **processor.config}
+    return {**processor.settings_form.defaults(), **processor.typed_config}
 
 
 def sync_of(source: Processor) -> Sync | None:

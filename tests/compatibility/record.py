@@ -48,7 +48,7 @@ def record(checkout, folder):
     assert Path(sys.modules["config"].__file__).is_relative_to(checkout)
     setup_test_environment()
     call_command("migrate", verbosity=0)
-    from tests.compatibility import answers, hashes, in_flight, receivers
+    from tests.compatibility import answers, hashes, in_flight, receivers, typed_keys
 
     folder.mkdir(exist_ok=True)
     _write(folder / "surface.json", surface.describe(checkout))
@@ -56,13 +56,15 @@ def record(checkout, folder):
         _write(folder / "answers.json", answers.collect(sluice, clock))
     with _installation() as (sluice, _clock):
         _write(folder / "hashes.json", hashes.work_out(sluice))
-    if not (folder / "in-flight.zip").exists():
-        # With the key in the home, the backup carries it.
-        settings.SLUICE_ENCRYPTION_KEYS = []
+    # With the key in the home, the backup carries it.
+    settings.SLUICE_ENCRYPTION_KEYS = []
+    for name, story in {"in-flight": in_flight, "typed-keys": typed_keys}.items():
+        if (folder / f"{name}.zip").exists():
+            continue
         with _installation() as (sluice, _clock), receivers.crm_holding() as crm:
             sluice.command("rotate_keys")
-            _write(folder / "in-flight.json", in_flight.leave(sluice, crm))
-            sluice.command("backup", folder / "in-flight.zip")
+            _write(folder / f"{name}.json", story.leave(sluice, crm))
+            sluice.command("backup", folder / f"{name}.zip")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.apps import apps
 from django.utils import timezone
 
-from processors.models import Connection
+from processors.models import Connection, Table
 from scheduling import dry_run
 from tests.driver import DEAL, FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.fakes.model import FakeModel
@@ -111,6 +111,7 @@ def test_it_says_when_the_budget_would_hold_a_record(sluice):
 
 def test_a_source_with_nothing_to_give_says_why(sluice):
     sluice.load({"name": "rows", "kind": "table_rows", "config": {"table": "clients"}}, SAVE)
+    Table.objects.all().delete()
     assert "no table “clients”" in sluice.command("run_funnel", "leads", "--dry-run", status=1)
 
 

@@ -18,8 +18,9 @@ from config.admin.base.editor import EditorAdmin, page_of, posted, section
 from config.admin.steps.kind_settings import KindSettings, described
 from config.funnel_file.forms import ConnectionForm
 from funnels.models import Funnel, Processor
-from processors import registry
+from processors import inline_secrets, registry
 from processors.failures import Broken, Failure
+from processors.forms import SettingsError
 from processors.models import Connection
 from processors.services.caution import Caution
 from reliability.delivery import rate_limits
@@ -117,7 +118,7 @@ class ConnectionAdmin(EditorAdmin):
         guard, form = EditGuard(request, connection), ConnectionForm(posted(request), instance=connection)
         settings = KindSettings(connection, connection.config, posted(request))
         valid = all([form.is_valid(), settings.is_valid()]) and _secrets_may_stay(connection, settings)
-        if valid and guard.save(lambda: editing.save_connection(connection, settings.config)):
+        if valid and _save(connection, settings, guard):
             back = request.GET.get("next", "")
             target = back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else reverse(LIST)
             return self.saved(request, connection, target, new=new)
@@ -133,6 +134,14 @@ class ConnectionAdmin(EditorAdmin):
         )
 
 
+def _save(connection: Connection, settings: KindSettings, guard: EditGuard) -> bool:
+    try:
+        return guard.save(lambda: editing.save_connection(connection, settings.config))
+    except SettingsError as error:
+        settings.form.add_error(next(iter(error.place), None), error.message)
+        return False
+
+
 def _sections(form: forms.Form, title: Any) -> list[Any]:
     own = [name for name in form.fields if name not in NETWORK]
     return [section(form, title, own), section(form, _("Network"), NETWORK)]
@@ -141,7 +150,13 @@ def _sections(form: forms.Form, title: Any) -> list[Any]:
 def _secrets_may_stay(connection: Connection, settings: KindSettings) -> bool:
     """Otherwise whoever may edit a connection could read its secrets, by pointing it at their own server."""
     before, after = {**connection.settings_form.defaults(), **connection.config}, settings.config
-    if any((before.get(name) or "") != (after.get(name) or "") for name in connection.service_class.guarded_fields()):
+    # Another key in the same address leads to the same server.
+    hidden, _keys = inline_secrets.hide(connection.settings_form, after, {})
+    if any((before.get(name) or "") != (hidden.get(name) or "") for name in connection.service_class.guarded_fields()):
         for name in settings.kept:
             settings.form.add_error(name, _("The address has changed, so enter this again."))
+        stored = connection.inline_keys
+        kept = [place for place in inline_secrets.places(connection.settings_form, after) if place.name in stored]
+        for name in dict.fromkeys(place.setting for place in kept):
+            settings.form.add_error(name, _("The address has changed, so write the key in place of <secret> again."))
     return not settings.form.errors

@@ -4,6 +4,7 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config.management import base
+from funnels import sealing
 from processors import keyring
 
 
@@ -15,6 +16,7 @@ class Command(base.Command):
 
     def handle(self, accept_loss: bool, **options: Any) -> None:
         done, lost = keyring.rotate(accept_loss=accept_loss)
+        sealing.seal_stored()
         said = _("Secrets now encrypted with the first key in %(place)s: %(count)s. Keep a copy of that key.")
         self.say(said % {"count": done, "place": keyring.place()})
         if lost:

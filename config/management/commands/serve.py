@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 
 from config.management import base
 from config.server import draining, first_start, upgrades, web_server
+from funnels import sealing
 from processors import keyring
 from scheduling.workers import supervisor
 
@@ -36,6 +37,7 @@ class Command(base.Command):
             self.say(_("The database was upgraded. As it was before, it is in %(path)s.") % {"path": copy})
         keyring.verify()
         keyring.make_first()
+        sealing.seal_stored()
         if password := first_start.make_admin():
             self.say(_("Sign in as admin with the password %(password)s (shown only now).") % {"password": password})
         if demo:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import queries
 from processors.contract import Arrival
-from processors.models import Table
+from processors.models import Table, validate_table_name
 from processors.paths import Data
 from processors.queries import StoredRow
 from storage.locks import Lock, locked
@@ -26,14 +26,18 @@ class RowWrite:
     result: Literal["created", "changed", "same", "superseded"] = "same"
 
 
-def table_field(*, must_exist: bool = False) -> forms.SlugField:
+class TableField(forms.CharField):
     """The setting that names a built-in table."""
-    return forms.SlugField(
-        label=_("Table"),
-        max_length=100,
-        allow_unicode=True,
-        help_text=_("An existing table.") if must_exist else _("Made on first use."),
-    )
+
+    default_validators = [validate_table_name]
+
+    def __init__(self, *, must_exist: bool) -> None:
+        advice = _("An existing table.") if must_exist else _("Made on first use.")
+        super().__init__(label=_("Table"), max_length=100, help_text=advice)
+
+
+def table_field(*, must_exist: bool = False) -> TableField:
+    return TableField(must_exist=must_exist)
 
 
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:

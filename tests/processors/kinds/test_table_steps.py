@@ -3,6 +3,7 @@
 import pytest
 
 from processors.failures import Invalid
+from processors.models import Table
 from processors.values import cleaners
 from scheduling.actions import rows as row_actions
 from tests.driver import DEAL, FORM, PING, SAVE, step
@@ -45,6 +46,7 @@ def test_lookup_can_drop_known_ones_by_a_column(sluice, managers):
 
 def test_a_missing_table_fails_the_run_and_queues_nothing(sluice):
     sluice.load(FORM, LOOKUP)
+    Table.objects.all().delete()
     send(sluice, {"id": 1, "region": "Tula"})
     assert (sluice.packets("find"), sluice.runs("find")[0]["error"]) == (
         {"waiting": 1},

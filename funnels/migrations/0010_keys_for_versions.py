@@ -1,0 +1,11 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [("funnels", "0009_business_calendar")]
+
+    operations = [
+        migrations.AddField(
+            model_name="processor", name="sealed_for_versions", field=models.TextField(blank=True, editable=False)
+        )
+    ]
