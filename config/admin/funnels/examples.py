@@ -13,12 +13,12 @@ from django.utils.translation import gettext_lazy
 from config import examples
 from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
-from config.funnel_file import importing
+from config.funnel_file import importing, parsing
 from funnels.models import Funnel
 from processors import registry
 from processors.fields import ConnectionField, SecretField
 from processors.forms import SettingsError
-from processors.models import Connection, Table
+from processors.models import Connection
 
 
 class ExampleForm(forms.Form):
@@ -61,13 +61,12 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
         form = ExampleForm(posted(request), document)
         if form.is_valid():
             try:
-                funnel = importing.import_document(_adapted(document, form.cleaned_data, user.username)).funnel
-                for step in funnel.processors.all():
-                    if "table" in step.config:
-                        Table.objects.get_or_create(name=step.config["table"])
+                imported = importing.import_document(_adapted(document, form.cleaned_data, user.username))
                 advice = _("Go through its steps and try a dry run. Its schedule, if it has one, is switched off.")
                 funnels.message_user(request, advice)
-                return redirect(page_of(funnel))
+                for warning in imported.warnings:
+                    funnels.message_user(request, warning, "warning")
+                return redirect(page_of(imported.funnel))
             except SettingsError as error:
                 form.add_error(None, str(error))
         return funnels.form_page(request, document["name"], [section(form, None)], intro=document["description"])
@@ -79,7 +78,8 @@ def _configs(document: dict[str, Any]) -> list[dict[str, Any]]:
     return [processor.get("config", {}) for processor in document["processors"]]
 
 
-def _adapted(document: dict[str, Any], chosen: dict[str, str], owner: str) -> dict[str, Any]:
+def _adapted(document: dict[str, Any], answers: dict[str, str], owner: str) -> dict[str, Any]:
+    chosen = {name: parsing.quoted(value) for name, value in {**answers, "owner": owner}.items()}
     for config in _configs(document):
         if "signature" in config:
             config["signing_secret"] = chosen["signing_secret"]
@@ -87,4 +87,4 @@ def _adapted(document: dict[str, Any], chosen: dict[str, str], owner: str) -> di
             config["connection"] = chosen[f"connection_{config['connection']}"]
     if "schedule" in document:
         document["schedule"]["enabled"] = "false"
-    return {**document, "connections": {}, "name": chosen["name"], "slug": chosen["slug"], "owner": owner}
+    return {**document, "connections": {}, "name": chosen["name"], "slug": chosen["slug"], "owner": chosen["owner"]}

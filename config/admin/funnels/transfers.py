@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
@@ -12,8 +13,9 @@ from django.utils.translation import gettext_lazy
 from config import roles
 from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
+from config.admin.funnels.import_questions import QuestionsForm
 from config.admin.funnels.versions import ForceForm
-from config.funnel_file import copying, exporting, importing, parsing
+from config.funnel_file import copying, exporting, importing, needs, parsing
 from funnels.models import Funnel
 from processors.failures import Broken
 from processors.forms import SettingsError
@@ -47,6 +49,18 @@ class ImportForm(ForceForm):
         file = self.cleaned_data["file"]
         return bytes(file.read(parsing.SIZE_LIMIT + 1) if file else self.cleaned_data["text"].encode())
 
+    def document(self) -> Any:
+        content = self.content()
+        document = parsing.parse(content)
+        self.cleaned_data["text"] = parsing.decode(content)
+        return document
+
+    def carry_on(self) -> list[str]:
+        """The fields for the page of questions. A browser does not send a chosen file twice, so it goes on as text."""
+        self.data = {**self.data.dict(), "text": self.cleaned_data["text"]}  # type: ignore[attr-defined]
+        self["text"].label = _("Its text")
+        return [name for name in self.shown() if name != "file"]
+
 
 def urls(funnels: EditorAdmin) -> list[URLPattern]:
     def export(request: HttpRequest, object_id: str) -> HttpResponse:
@@ -73,21 +87,34 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
 
     def import_file(request: HttpRequest) -> HttpResponse:
         user, form = allowed(request, *BUILD), ImportForm(posted(request), request.FILES or None)
+        questions = None
         if form.is_valid():
             try:
-                imported = importing.import_document(
-                    parsing.parse(form.content()),
-                    force=form.cleaned_data["force"],
-                    replace=form.cleaned_data["replace"],
-                    trust=importing.trust_of(user),
-                )
-                for warning in imported.warnings:
-                    funnels.message_user(request, warning, "warning")
-                return funnels.saved(request, imported.funnel, page_of(imported.funnel), new=imported.created)
+                document, trust = form.document(), importing.trust_of(user)
+                lacking = needs.of(document, may_connect=trust != importing.Trust.USE)
+                is_answered = "asked" in request.POST or not lacking
+                questions = QuestionsForm(request.POST if is_answered else None, lacking, user)
+                if questions.is_valid():
+                    with transaction.atomic():
+                        keys = questions.apply(document)
+                        force, replace = form.cleaned_data["force"], form.cleaned_data["replace"]
+                        imported = importing.import_document(
+                            document, force=force, replace=replace, trust=trust, keys=keys
+                        )
+                    for warning in imported.warnings:
+                        funnels.message_user(request, warning, "warning")
+                    return funnels.saved(request, imported.funnel, page_of(imported.funnel), new=imported.created)
             except SettingsError as error:
-                form.refuse(error)
-        sections, intro = [section(form, None, form.shown())], _("The whole file is taken, or none of it.")
-        return funnels.form_page(request, _("Import a funnel"), sections, intro=intro, submit=_("Import"), upload=True)
+                if not (questions and questions.take_error(error)):
+                    form.refuse(error)
+        context: dict[str, Any] = {"intro": _("The whole file is taken, or none of it.")}
+        if questions and questions.fields:
+            context["intro"] = _("The file needs what this installation does not have yet. Nothing is imported so far.")
+            context["closing_panel"] = "admin/funnels/import_asked.html"
+            sections = [*questions.sections(), section(form, _("File"), form.carry_on(), folded=not form.errors)]
+        else:
+            sections = [section(form, None, form.shown())]
+        return funnels.form_page(request, _("Import a funnel"), sections, submit=_("Import"), upload=True, **context)
 
     view = funnels.admin_site.admin_view
     return [
