@@ -30,6 +30,12 @@ def of_day(funnel: Funnel, day: date) -> Problems:
     return Problems(differing().filter(funnel=funnel, record__day=day).count(), list(unreadable([funnel], day)))
 
 
+def funnel_ids() -> set[int]:
+    """The funnels that have any."""
+    found = set(differing().values_list("funnel", flat=True).distinct())
+    return found | {step.funnel_id for step in unreadable(Funnel.objects.all())}
+
+
 def differing() -> QuerySet[QueueEntry]:
     """Open entries of records that the step did write, and has not written again."""
     written = IdempotencyKey.objects.filter(

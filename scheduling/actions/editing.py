@@ -207,7 +207,9 @@ def save_connection(connection: Connection, config: dict[str, Any], *, by: Funne
 
 
 def _has_moved(before: Connection, after: Connection) -> bool:
-    return any(before.config.get(name) != after.config.get(name) for name in after.service_class.address_fields)
+    return any(
+        before.typed_config.get(name) != after.typed_config.get(name) for name in after.service_class.address_fields
+    )
 
 
 def _is_same_account(before: Connection, after: Connection) -> bool:

@@ -68,10 +68,10 @@ class Middleware:
             return self.get_response(request)
 
     def process_view(self, request: Any, *_view: Any) -> HttpResponse | None:
-        if not hasattr(request, "answer") or "asked" not in request.POST or not request.user.is_staff:
+        if not hasattr(request, "answer") or "question" not in request.POST or not request.user.is_staff:
             return None
         try:
-            packed = _cipher(request).decrypt(request.POST["asked"].encode(), ANSWER_WITHIN_SECONDS)
+            packed = _cipher(request).decrypt(request.POST["question"].encode(), ANSWER_WITHIN_SECONDS)
         except InvalidToken:
             messages.error(request, _("That question is too old, so nothing was changed. Please start again."))
             return redirect("admin:index")
@@ -109,7 +109,7 @@ def page(request: HttpRequest, found: Sequence[Consequence], **context: Any) -> 
         "certain": [each for each in found if not each.choice],
         "choices": [(name, label, listed) for (name, label), listed in choices.items()],
         "has_grown": any(each.key in earlier.shown and each.releases > earlier.shown[each.key] for each in found),
-        "asked": _cipher(request).encrypt(zlib.compress(json.dumps(asked).encode())).decode(),
+        "question": _cipher(request).encrypt(zlib.compress(json.dumps(asked).encode())).decode(),
     }
     response = render(request, "admin/base/consequences.html", admin.site.each_context(request) | defaults | context)
     add_never_cache_headers(response)

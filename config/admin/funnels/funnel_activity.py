@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 
 from config.admin.base.common import Tone
 from funnels.models import Funnel, Packet, Permit, Run, State, Status
+from reliability.accounting import read_back_problems
 
 # Counting stops past this, so that a poll never walks a million packets.
 MOST = 9999
@@ -53,15 +54,17 @@ def activity(funnel: Funnel) -> dict[str, Any]:
         elif (pk, Status.QUEUED) in handled:
             node |= {"result": _("About to run"), "tone": "busy"}
         nodes[pk] = node
-    text, tone = standing(funnel, busy=bool(handled))
+    text, tone = standing(funnel, busy=bool(handled), doubted=funnel.pk in read_back_problems.funnel_ids())
     return {"busy": bool(handled), "state": text, "tone": tone, "nodes": nodes}
 
 
-def standing(funnel: Funnel, *, busy: bool) -> tuple[str, Tone]:
+def standing(funnel: Funnel, *, busy: bool, doubted: bool) -> tuple[str, Tone]:
     if funnel.archived:
         return _("Archived"), "idle"
     if funnel.paused:
         return _("Paused"), "warn"
+    if doubted:
+        return _("Read-back problems"), "bad"
     return (_("Running"), "busy") if busy else (_("Active"), "good")
 
 

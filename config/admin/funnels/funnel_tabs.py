@@ -45,7 +45,11 @@ def context(request: HttpRequest) -> dict[str, Any]:
     if not funnel:
         return {}
     tabs = [Tab(label, _address(name, funnel), name == here, name == QUEUE) for name, label in _allowed(request)]
-    return {"funnel": funnel, "state": funnel_overview.state(funnel, busy=funnel.busy), "tabs": tabs}
+    return {
+        "funnel": funnel,
+        "state": funnel_overview.state(funnel, busy=funnel.busy, doubted=funnel.doubted),
+        "tabs": tabs,
+    }
 
 
 def _allowed(request: HttpRequest) -> list[tuple[str, str]]:

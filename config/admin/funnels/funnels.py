@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from anyascii import anyascii
 from django.contrib import admin
-from django.db.models import Count, Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Case, Count, Exists, OuterRef, QuerySet, Subquery, When
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
@@ -16,6 +17,7 @@ from django.views.decorators.http import require_POST
 from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
 from config.admin.base.edit_guard import EditGuard
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
+from config.admin.base.navigation import may_open
 from config.admin.funnels import (
     dry_runs,
     examples,
@@ -30,6 +32,7 @@ from config.admin.funnels.passport_form import CALENDAR, PassportForm
 from config.admin.funnels.schedules import next_slot
 from config.admin.steps import uploads
 from funnels.models import Funnel, Run
+from reliability.accounting import read_back_problems
 from reliability.models import IdempotencyKey, QueueEntry
 from scheduling.actions import editing
 from scheduling.actions import funnels as funnel_actions
@@ -44,7 +47,7 @@ def _action(verb: str, label: Any) -> Any:
 
 
 def _free_slug(name: str) -> str:
-    stem = slug = slugify(name)[:90] or "funnel"
+    stem = slug = slugify(anyascii(name))[:90].strip("-") or "funnel"
     taken, number = set(Funnel.objects.values_list("slug", flat=True)), 1
     while slug in taken:
         number += 1
@@ -73,11 +76,17 @@ class FunnelAdmin(EditorAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Funnel]:
         entries = QueueEntry.objects.open().filter(funnel=OuterRef("pk")).values("funnel").annotate(n=Count("*"))
         busy = Exists(Run.objects.pending().filter(funnel=OuterRef("pk")))
-        return super().get_queryset(request).annotate(open_entries=Subquery(entries.values("n")), busy=busy)
+        doubted = Case(When(pk__in=read_back_problems.funnel_ids(), then=True), default=False)
+        facts = {"open_entries": Subquery(entries.values("n")), "busy": busy, "doubted": doubted}
+        return super().get_queryset(request).annotate(**facts)
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        sees_queue = may_open(request, QueueEntry)
+        return [name for name in self.list_display if sees_queue or name != "in_queue"]
 
     @admin.display(description=gettext_lazy("state"))
     def state(self, funnel: Any) -> str:
-        return funnel_overview.state(funnel, busy=funnel.busy)
+        return funnel_overview.state(funnel, busy=funnel.busy, doubted=funnel.doubted)
 
     @admin.display(description=gettext_lazy("next slot"), ordering="schedule__next_slot")
     def upcoming(self, funnel: Funnel) -> str:

@@ -74,8 +74,7 @@ def _rows(
     request: HttpRequest, funnels: list[Funnel], arrived: dict[int, list[int]], counted: dict[int, Counts]
 ) -> list[dict[str, Any]]:
     busy = set(Run.objects.pending().values_list("funnel", flat=True))
-    doubted = set(read_back_problems.differing().values_list("funnel", flat=True).distinct())
-    doubted.update(step.funnel_id for step in read_back_problems.unreadable(funnels))
+    doubted = read_back_problems.funnel_ids()
     earlier = _queued_on_earlier_days(funnels)
     sees_queue, sees_reports, sees_records = (may_open(request, each) for each in (QueueEntry, DailyReport, Record))
     rows = []
@@ -107,9 +106,7 @@ def _state(funnel: Funnel, counts: Counts, *, busy: bool, doubted: bool) -> str:
     """A funnel whose results are wrong is not shown green."""
     if not funnel.paused and counts.get("lost"):
         return badge(_("Does not balance"), "bad")
-    if not funnel.paused and doubted:
-        return badge(_("Read-back problems"), "bad")
-    return funnel_overview.state(funnel, busy=busy)
+    return funnel_overview.state(funnel, busy=busy, doubted=doubted)
 
 
 def _rest(funnel: Funnel, counts: Counts, *, linked: bool) -> list[dict[str, Any]]:

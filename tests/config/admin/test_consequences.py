@@ -189,6 +189,8 @@ def test_reprocess_all_keeps_edits_made_at_the_receiver_unless_ticked(sluice, cr
     crm.deals[1]["title"] = "Edited"
     sluice.balance("--read-back", status=1)
 
+    assert all("Read-back problems" in web.get(each).text for each in (listing(Funnel), page_of(Funnel.objects.get())))
+
     question = on_all(web, QueueEntry, "reprocess")
     assert said(question)[0].endswith("overwrites that change: 1.")
     agree(web, question, *ticks)
