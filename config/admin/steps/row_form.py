@@ -40,6 +40,13 @@ class RowForm(forms.Form):
                 widget=forms.CheckboxSelectMultiple({"class": "parents"}),
             )
 
+    def only_show(self) -> None:
+        """For someone who may not change the row."""
+        del self.fields["added"]
+        self.fields.pop("removed", None)
+        for field in self.fields.values():
+            field.disabled = True
+
     def clean_key(self) -> str:
         key = str(self.cleaned_data["key"])
         if not self.row.pk and self.row.table.rows.filter(key_hash=key_digest(key)).exists():

@@ -1,6 +1,7 @@
 """Built-in tables and their rows."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -9,13 +10,14 @@ from django.db.models import Count, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.base.common import allowed, when
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
 from config.admin.records import downloads
+from config.admin.steps import row_deletion
 from config.admin.steps.kind_layout import READING
 from config.admin.steps.row_form import RowForm
 from config.admin.steps.table_import import TableImportForm
@@ -44,7 +46,9 @@ class TableAdmin(EditorAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.row_view)
+        delete = self.admin_site.admin_view(partial(row_deletion.view, self))
         return [
+            path("<int:object_id>/rows/delete/", delete, name="processors_table_delete_rows"),
             path("<int:object_id>/rows/add/", view, name="processors_table_add_row"),
             path("<int:object_id>/rows/<int:row_id>/", view, name="processors_table_row"),
             path(
@@ -86,7 +90,14 @@ class TableAdmin(EditorAdmin):
             return redirect(page_of(table))
         title, may_save = row.key or _("Add a row"), request.user.has_perm(permission)
         files = downloads.links(request, row.data)
-        return self.form_page(request, title, [section(form, None)], table, may_save=may_save, files=files)
+        if not may_save:
+            form.only_show()
+        delete_url = ""
+        if row.pk and request.user.has_perm("processors.delete_row"):
+            delete_url = reverse("admin:processors_table_delete_rows", args=[table.pk], query={"row": row.pk})
+        return self.form_page(
+            request, title, [section(form, None)], table, may_save=may_save, files=files, delete_url=delete_url
+        )
 
     def import_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         allowed(request, "processors.add_row", "processors.change_row")
