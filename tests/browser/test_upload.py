@@ -1,3 +1,4 @@
+from django.urls import reverse
 from playwright.sync_api import expect
 
 from config.admin.base.editor import page_of
@@ -23,3 +24,14 @@ def test_the_preview_of_a_feed_warns_of_a_shared_key(page, sluice):
     page.get_by_label("File").set_input_files(file)
     page.get_by_role("button", name="Upload and preview").click()
     expect(page.get_by_text("Rows 1 and 3 both have the key “1”.")).to_be_visible()
+
+
+def test_the_page_follows_the_reading_after_a_dry_run(page, sluice):
+    source = sluice.load(UPLOAD, SAVE).processors.get(name="upload")
+    page.goto(reverse("admin:funnels_files", args=[source.pk]))
+    page.get_by_label("File").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"id,name\n1,Ann\n"})
+    for button in ("Upload and preview", "Dry run on these rows", "Confirm and start"):
+        page.get_by_role("button", name=button).click()
+    expect(page.get_by_text("Waits to be read")).to_be_visible()
+    sluice.drain()
+    expect(page.get_by_text("New: 1. Duplicates: 0.")).to_be_visible(timeout=15_000)
