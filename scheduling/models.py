@@ -109,3 +109,8 @@ class Slot(models.Model):
 
     def __str__(self) -> str:
         return f"{self.funnel} {self.at:%Y-%m-%d %H:%M %Z}"
+
+    @property
+    def is_ahead(self) -> bool:
+        """Holidays, and slots that a changed schedule holds back, are logged before their time."""
+        return self.outcome == self.Outcome.SKIPPED and self.at > timezone.now()

@@ -3,6 +3,9 @@
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
@@ -11,8 +14,13 @@ from config.admin.base.operations import FunnelFilter, OperationsAdmin, list_add
 from funnels.models import Funnel
 from scheduling.models import Slot
 
-LATEST = 5
+LATEST, NEAREST = 5, 2
 TONES: dict[str, Tone] = {Slot.Outcome.FIRED: "good", Slot.Outcome.SKIPPED: "warn", Slot.Outcome.MISSED: "bad"}
+
+
+class OutcomeFilter(admin.ChoicesFieldListFilter):
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Slot]) -> QuerySet[Slot] | None:
+        return super().queryset(request, _past(queryset) if self.used_parameters else queryset)
 
 
 @admin.register(Slot)
@@ -21,10 +29,13 @@ class SlotAdmin(OperationsAdmin):
     when_empty = _("No slots here. Each slot of a schedule is listed as fired, skipped or missed.")
     list_display = ["time", "funnel_link", "result", "explanation"]
     list_display_links = None
-    list_filter = [("funnel", FunnelFilter), "outcome"]
+    list_filter = [("funnel", FunnelFilter), ("outcome", OutcomeFilter)]
     ordering = ["-at"]
     prefetched = ("funnel__schedule",)
     facts = ("result", "time", "funnel_link", "explanation")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Slot]:
+        return _still_true(super().get_queryset(request))
 
     @staticmethod
     @admin.display(description=_("slot"), ordering="at")
@@ -34,6 +45,8 @@ class SlotAdmin(OperationsAdmin):
     @staticmethod
     @admin.display(description=_("outcome"))
     def result(slot: Slot) -> str:
+        if slot.is_ahead:
+            return badge(_("Will be skipped"), "idle")
         return badge(slot.get_outcome_display(), TONES[slot.outcome])
 
     @staticmethod
@@ -46,5 +59,16 @@ class SlotAdmin(OperationsAdmin):
 
 
 def latest(funnel: Funnel) -> list[tuple[Any, ...]]:
-    slots = funnel.slots.order_by("-at")[:LATEST]
+    lines = _still_true(funnel.slots.all())
+    ahead = lines.filter(outcome=Slot.Outcome.SKIPPED, at__gt=timezone.now()).order_by("at")[:NEAREST]
+    slots = [*list(ahead)[::-1], *_past(lines).order_by("-at")[:LATEST]]
     return [(SlotAdmin.time(slot), SlotAdmin.result(slot), SlotAdmin.explanation(slot)) for slot in slots]
+
+
+def _past(slots: QuerySet[Slot]) -> QuerySet[Slot]:
+    return slots.exclude(outcome=Slot.Outcome.SKIPPED, at__gt=timezone.now())
+
+
+def _still_true(slots: QuerySet[Slot]) -> QuerySet[Slot]:
+    """A deleted schedule has no slots to come."""
+    return slots.exclude(outcome=Slot.Outcome.SKIPPED, at__gt=timezone.now(), funnel__schedule=None)

@@ -15,11 +15,20 @@ class Command(base.Command):
 
     def handle(self, slug: str, json: bool, **options: Any) -> None:
         funnel = base.find_funnel(slug)
+        slots = funnel.slots.order_by("at").iterator(base.CHUNK)
         rows = (
-            {"slot": base.iso(slot.at, funnel), "outcome": slot.outcome, "why": slot.get_why_display()}
-            for slot in funnel.slots.order_by("at").iterator(base.CHUNK)
+            {
+                "slot": base.iso(slot.at, funnel),
+                "outcome": slot.outcome,
+                "why": slot.get_why_display(),
+                "ahead": slot.is_ahead,
+            }
+            for slot in slots
         )
         if json:
             self.print_json_list(rows)
         else:
-            self.print_table([_("slot"), _("outcome"), _("why")], (list(row.values()) for row in rows))
+            lines = (
+                [row["slot"], _("Will be skipped") if row["ahead"] else row["outcome"], row["why"]] for row in rows
+            )
+            self.print_table([_("slot"), _("outcome"), _("why")], lines)
