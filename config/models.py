@@ -10,6 +10,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from config.people import models as people  # noqa: F401 (they are this app's models too)
+
 # A token's use is noted this seldom, so that reading through the API is not a write each time.
 NOTE_USE_EVERY = timedelta(hours=1)
 

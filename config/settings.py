@@ -46,6 +46,8 @@ SECURE_HSTS_SECONDS = 365 * 24 * 3600 if SECURE_SSL_REDIRECT else 0
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+PASSWORD_RESET_TIMEOUT = 24 * 3600
+CSRF_FAILURE_VIEW = "config.web.errors.stale_form"
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
@@ -82,7 +84,6 @@ MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "config.admin.base.language.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "config.web.notices.middleware",
     "config.funnel_file.versions.middleware",
@@ -126,6 +127,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 # Each is named in itself, so that a person can find theirs on a page in the other.
 LANGUAGES = [("en", "English"), ("ru", "Русский")]
 LANGUAGE_CODE = env.choice("SLUICE_LANGUAGE", "en", tuple(dict(LANGUAGES)))
+LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
 # These apps are installed after Django's, whose translations of words such as "name" would otherwise win.
 LOCALE_PATHS = [home.PROJECT / app / "locale" for app in ("processors", "funnels", "reliability", "scheduling")]
 TIME_ZONE = env.read("SLUICE_TIME_ZONE", "Europe/Moscow", env.zone_name, "a zone, such as Europe/Berlin")

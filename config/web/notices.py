@@ -1,6 +1,6 @@
 """Shows what `notice` steps have left for the signed-in user, on the next admin page."""
 
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
@@ -17,7 +17,7 @@ def middleware(get_response: Handler) -> Handler:
             is_page
             and "X-Fragment" not in request.headers
             and request.path.startswith("/admin/")
-            and request.user.is_authenticated
+            and admin.site.has_permission(request)
         ):
             _show(request)
         return get_response(request)

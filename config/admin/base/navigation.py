@@ -76,7 +76,9 @@ def menu(request: HttpRequest) -> dict[str, list[Entry]]:
         entry(_("Outbox"), Message),
         entry(_("Users"), User),
         entry(_("Groups"), Group),
+        entry(_("Signing in"), name="signing_in") if request.user.has_perm("auth.change_user") else None,
         entry(_("My alerts"), name="my_alerts"),
+        entry(_("Two-step sign-in"), name="two_steps"),
         entry(_("API tokens"), name="api_tokens"),
     ]
     return {"": list(filter(None, tasks)), _("Settings"): list(filter(None, settings))}

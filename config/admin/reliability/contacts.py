@@ -84,6 +84,13 @@ class PersonAdmin(UserAdmin):
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [ContactInline] if obj else []
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = super().get_fieldsets(request, obj)
+        if obj is None or self.has_change_permission(request, obj):
+            return fieldsets
+        # The password's row is a button, which this person may not use.
+        return [(None, {"fields": ["username"]}), *fieldsets[1:]]
+
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return [] if _is_superuser(request.user) else ["is_superuser"]
 

@@ -1,6 +1,8 @@
 """Every route and list action of the admin, as every role. A new one needs a line in the tables here."""
 
 import re
+from html import unescape
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 from django.contrib import admin as django_admin
@@ -10,10 +12,11 @@ from django.core.files.base import ContentFile
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
-from django.urls import URLResolver, get_resolver, reverse
+from django.urls import URLResolver, get_resolver, resolve, reverse
 
 from config import roles
 from config.admin.base.editor import page_of
+from config.people import two_steps
 from funnels.models import Funnel
 from processors import kept_files
 from processors.files import uploads
@@ -35,6 +38,9 @@ PAGES = {
     "find": (VIEWER, VIEWER),
     "delivered": (VIEWER, VIEWER),
     "language": (NOBODY, STAFF),
+    "login_code": (STAFF, STAFF),
+    "two_steps": (STAFF, STAFF),
+    "signing_in": (ADMIN, ADMIN),
     "autocomplete": (NOBODY, NOBODY),
     "view_on_site": (NOBODY, NOBODY),
     "auth_user_password_change": (ADMIN, ADMIN),
@@ -64,6 +70,7 @@ PAGES = {
     "funnels_processor_changelist": (STAFF, STAFF),
     "processors_connection_test": (NOBODY, ADMIN),
     "processors_table_add_row": (BUILDER, BUILDER),
+    "processors_table_delete_rows": (BUILDER, BUILDER),
     "processors_table_import": (BUILDER, BUILDER),
     "processors_table_row": (VIEWER, BUILDER),
     "reliability_dailyreport_changelist": (VIEWER, OPERATOR),
@@ -176,7 +183,26 @@ def visit(send, address, data=None):
     return response, [sql for sql in writes if "django_session" not in sql]
 
 
-def test_every_route_lets_in_the_right_roles_and_no_get_writes(addresses, client):
+def is_telling(rank, least, method):
+    """Each role has all the rights of the one before, so the roles at the edge speak for those beyond it."""
+    if rank < least:
+        return rank == least - 1
+    return method == "get" or rank in (least, VIEWER, ADMIN)
+
+
+def out_of_reach(response, address, rank):
+    """The links and buttons of a page that lead to what this role may not open or post to."""
+    page = response.text if "html" in response.get("Content-Type", "") and response.status_code == 200 else ""
+    offered = [(link, 0) for link in re.findall(r'<a [^>]*href="([^"]*)"', page)]
+    for tag, inside in re.findall(r'(<form [^>]*method="post"[^>]*>)(.*?)</form>', page, re.DOTALL):
+        if re.search(r'<button(?![^>]*(disabled|type="button"))|type="submit"', inside):
+            offered += [(target, 1) for target in re.findall(r'action="([^"]*)"', tag) or [""]]
+    paths = {(urlsplit(urljoin(address, unescape(target))).path, method) for target, method in offered}
+    names = {(resolve(path).url_name, method) for path, method in paths if path.startswith("/admin/")}
+    return sorted(name for name, method in names if name in EXPECTED and rank < EXPECTED[name][method])
+
+
+def test_every_route_lets_in_the_right_roles_offers_no_more_and_no_get_writes(addresses, client):
     assert set(addresses) == set(EXPECTED)
     posted = {"funnels_funnel_operate": {"verb": "pause"}, "funnels_upload": {"verb": "discard"}}
     posted["funnels_replay_change"] = {"verb": "cancel"}
@@ -185,7 +211,11 @@ def test_every_route_lets_in_the_right_roles_and_no_get_writes(addresses, client
         user = sign_in(client, role)
         for name, address in addresses.items():
             for send, least in zip((client.get, client.post), EXPECTED[name], strict=True):
+                if not is_telling(rank, least, send.__name__):
+                    continue
                 response, writes = visit(send, address, posted.get(name))
+                if send == client.get and name != "funnels_funnel_change":
+                    wrong += [(role, name, "offers", each) for each in out_of_reach(response, address, rank)]
                 let_in = response.status_code not in (403, 404, 405)
                 may_write = let_in and send == client.post and rank >= OPERATOR
                 shown = [each for each in (TOKEN, HOOK) if each.encode() in response.getvalue()]
@@ -198,6 +228,14 @@ def test_every_route_lets_in_the_right_roles_and_no_get_writes(addresses, client
             if name == "logout":
                 client.force_login(user)
     assert wrong == []
+
+
+def test_no_route_opens_before_the_second_step(addresses, client, admin):
+    client.force_login(admin)
+    two_steps.require(True)
+    opened = {name for name, address in addresses.items() if "/login/" not in client.post(address).get("Location", "")}
+    # Signing out only leads to the home page, and from there to the code.
+    assert opened == {"login", "login_code", "language", "logout"}
 
 
 def test_every_action_is_for_the_right_roles(addresses, client, rf, admin):
@@ -236,5 +274,6 @@ def test_an_administrator_neither_makes_nor_takes_over_a_superuser(admin, client
     assert client.post(page_of(me), form).status_code == 302
     pages = [page_of(admin), page_of(admin, "delete"), page_of(admin, "password_change")]
     assert [client.post(page, {"post": "yes"}).status_code for page in pages] == [403] * 3
+    assert "password/" not in client.get(page_of(admin)).text
     client.post("/admin/auth/user/", {"action": "delete_selected", "_selected_action": admin.pk, "post": "yes"})
     assert list(User.objects.filter(is_superuser=True)) == [admin]

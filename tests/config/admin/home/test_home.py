@@ -7,7 +7,6 @@ from django.test.utils import CaptureQueriesContext
 from config.admin.home import finder
 from funnels.models import Funnel
 from reliability.accounting import overview
-from reliability.models import Contact
 from tests.driver import FORM, LABEL, SAVE, step
 from tests.factories import UserFactory
 
@@ -101,15 +100,6 @@ def test_nothing_leads_to_a_list_of_tables(web):
     text = web.get("/admin/auth/user/").text
     assert "<h1>Users</h1>" in text
     assert 'href="/admin/auth/"' not in text
-
-
-def test_a_chosen_language_outlives_its_cookie(web):
-    assert web.post("/admin/language/", {"language": "de"}).status_code == 400
-    web.post("/admin/language/", {"language": "ru"})
-    assert web.cookies.pop("django_language").value == Contact.objects.get().language == "ru"
-    assert '<html lang="ru"' in web.get("/admin/").text
-    web.cookies["django_language"] = "en"
-    assert '<html lang="en"' in web.get("/admin/").text
 
 
 def test_a_value_that_a_step_added_is_found_when_asked_for(sluice, web):

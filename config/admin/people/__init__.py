@@ -1,0 +1,1 @@
+"""Signing in: a forgotten password, the second step, and an administrator's help with both."""
