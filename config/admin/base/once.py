@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -65,7 +65,7 @@ def _may_act(request: Any) -> bool:
     match = request.resolver_match
     if request.method != "POST" or match.app_name != "admin" or match.url_name in REPEATABLE:
         return False
-    return request.user.is_staff and "csrfmiddlewaretoken" in request.POST
+    return admin.site.has_permission(request) and "csrfmiddlewaretoken" in request.POST
 
 
 def _digest(request: HttpRequest) -> str:

@@ -25,18 +25,19 @@ class ExampleForm(forms.Form):
     name = forms.CharField(label=gettext_lazy("Name"), max_length=200)
     slug = forms.SlugField(label=gettext_lazy("Slug"), max_length=100)
 
-    def __init__(self, data: Any, document: dict[str, Any]) -> None:
+    def __init__(self, data: Any, document: dict[str, Any], *, may_connect: bool) -> None:
         super().__init__(data, initial=document)
         kinds = {name: wanted["kind"] for name, wanted in document.get("connections", {}).items()}
         for name, kind in kinds.items():
             title, is_alone = registry.service(kind).title, list(kinds.values()).count(kind) == 1
             first = Connection.objects.filter(kind=kind).values_list("name", flat=True).first()
             add = f"{reverse('admin:processors_connection_add')}?kind={kind}"
+            link = format_html('<a href="{}" target="_blank">{}</a>', add, _("Add one, then reload this page."))
             self.fields[f"connection_{name}"] = ConnectionField(
                 kind,
                 label=title if is_alone else f"{title} ({examples.ROLES.get(name, name)})",
                 initial=first if is_alone else None,
-                help_text=format_html('<a href="{}" target="_blank">{}</a>', add, _("Add one, then reload this page.")),
+                help_text=link if may_connect else _("If there is none yet, ask an administrator to add one."),
             )
         if any("signature" in config for config in _configs(document)):
             advice = _("If Stripe has not given one yet, enter whsec_ and a long random text, and replace it later.")
@@ -58,7 +59,7 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
             ]
             return funnels.page(request, "base/choose", _("Start from an example"), groups=[(_("Examples"), options)])
         document = examples.document(name)
-        form = ExampleForm(posted(request), document)
+        form = ExampleForm(posted(request), document, may_connect=request.user.has_perm("processors.add_connection"))
         if form.is_valid():
             try:
                 imported = importing.import_document(_adapted(document, form.cleaned_data, user.username))

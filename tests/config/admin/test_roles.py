@@ -215,7 +215,7 @@ def test_every_route_lets_in_the_right_roles_offers_no_more_and_no_get_writes(ad
                 if not is_telling(rank, least, send.__name__):
                     continue
                 response, writes = visit(send, address, posted.get(name))
-                if send == client.get and name != "funnels_funnel_change":
+                if send == client.get:
                     wrong += [(role, name, "offers", each) for each in out_of_reach(response, address, rank)]
                 let_in = response.status_code not in (403, 404, 405)
                 may_write = let_in and send == client.post and rank >= OPERATOR
