@@ -20,7 +20,7 @@ from processors.contract import Arrival
 from processors.failures import Invalid
 from processors.paths import Data
 from storage import bulk, sql
-from storage.text import digest, dumps
+from storage.text import digest, dumps, loads
 
 RECORD_LIMIT = 1024 * 1024
 # A sighting is noted this far ahead, so that a row which is seen daily is written once a month.
@@ -229,6 +229,10 @@ class _Admission:
         body, amount = dumps(arrival.data), amounts.read(self.funnel.amount_field, arrival.data)
         problem = known.problem or _too_large(body)
         meta = {**arrival.meta, "problem": problem} if problem else arrival.meta
+        meta_text, data = dumps(meta) if meta else None, arrival.data
+        if self.landing.is_settled_at_once:
+            # Steps must see what is stored, which has only JSON's types.
+            data, meta = loads(body), loads(meta_text) if meta_text else {}
         self.new_amount += amount
         self.records.append(
             _NewRecord(
@@ -239,14 +243,12 @@ class _Admission:
                 revision=revision,
                 version=version,
                 body=body,
-                meta=dumps(meta) if meta else None,
+                meta=meta_text,
                 amount=format(amount, "f"),
                 marks=dumps(marks) if marks else None,
             )
         )
-        item = item_of(
-            arrival.data, meta, known.key, revision, self.day, identity.rank(version, record_id, marks), marks
-        )
+        item = item_of(data, meta, known.key, revision, self.day, identity.rank(version, record_id, marks), marks)
         self.admitted.record_ids.append(record_id)
         self.admitted.parcels.append(
             Parcel(next(self.packet_ids), record_id, item, self.now, self.landing.sweeping, size=len(body))

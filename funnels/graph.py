@@ -37,6 +37,13 @@ class Graph:
     def links_from(self, processor: Processor) -> list[Link]:
         return self._below[processor.pk]
 
+    def routes_from(self, processor: Processor) -> defaultdict[str, list[queries.Route]]:
+        """By branch."""
+        routes = defaultdict(list)
+        for link in self._below[processor.pk]:
+            routes[link.branch].append(queries.route(link.branch, link.child_id, link.child.mode, link.child.kind))
+        return routes
+
     def children(self, processor: Processor) -> list[Processor]:
         return self._in_order({link.child_id for link in self._below[processor.pk]})
 
@@ -48,6 +55,9 @@ class Graph:
                 found.add(current)
                 pending += [link.child_id for link in self._below[current]]
         return self._in_order(found)
+
+    def descendants(self, processor: Processor) -> list[Processor]:
+        return self.with_descendants(self.children(processor))
 
     def ancestors(self, processor: Processor, *, direct: bool = True) -> list[Processor]:
         found: set[int] = set()

@@ -44,9 +44,22 @@ class Replaying(NamedTuple):
         return step_id in self.resend and (made_in or 0) < self.first_id
 
 
+class Child(NamedTuple):
+    """A new packet, but for its permission. Its data is `data`, as JSON text, or else that of `holder_id`."""
+
+    record_id: int
+    parent_id: int | None
+    processor_id: int
+    part: str
+    data: str | None
+    holder_id: int | None
+    base_id: int | None
+    size: int
+
+
 @dataclass(slots=True)
 class Parcel:
-    """The fields after `item` are the packet's columns of the same names, but for the last two."""
+    """The fields after `item` are the packet's columns of the same names, but for the last three."""
 
     id: int
     record_id: int
@@ -73,6 +86,8 @@ class Parcel:
     replay: Replaying | None = None
     # In a replay: the packet by which the record has passed this step before. See `funnels.replaying`.
     earlier: trail_queries.TrailStop | None = None
+    # Set while the packet has no row yet. It is then written once, by the transaction that finishes it.
+    unwritten: Child | None = None
 
     def errors_with(self, failure: Failure, at: datetime) -> list[Data]:
         error = {"at": at.isoformat(), "failure": failure.cls, "error": failure.message}

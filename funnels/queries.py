@@ -13,6 +13,8 @@ from django.utils import timezone
 
 from funnels.identity import ECHO_OF
 from funnels.models import DayTotal, Funnel, Link, Mode, Permit, Processor, Run
+from processors import registry
+from processors.contract import Kind
 from storage import bulk, sql
 from storage.text import loads
 
@@ -28,16 +30,12 @@ class Route(NamedTuple):
     child_id: int
     is_auto: bool
     is_direct: bool = False
+    is_instant: bool = False
 
 
 def present_processors(funnel_id: int) -> list[Processor]:
     condition = "funnels_processor.funnel_id = %s AND funnels_processor.removed_at IS NULL"
     return sql.select(Processor, f"{condition} {_IN_LISTED_ORDER}", funnel_id)
-
-
-def children_of(processor_id: int) -> list[Processor]:
-    condition = "funnels_processor.id IN (SELECT l.child_id FROM funnels_link l WHERE l.parent_id = %s)"
-    return sql.select(Processor, f"{condition} {_IN_LISTED_ORDER}", processor_id)
 
 
 def links_of(funnel_id: int) -> list[Link]:
@@ -48,13 +46,17 @@ def links_of(funnel_id: int) -> list[Link]:
 def routes_from(processor_id: int) -> defaultdict[str, list[Route]]:
     """By branch."""
     statement = """
-        SELECT l.branch, l.child_id, p.mode FROM funnels_link l JOIN funnels_processor p ON p.id = l.child_id
+        SELECT l.branch, l.child_id, p.mode, p.kind FROM funnels_link l JOIN funnels_processor p ON p.id = l.child_id
         WHERE l.parent_id = %s ORDER BY l.id
     """
     routes = defaultdict(list)
-    for branch, child_id, mode in sql.prepared(statement, processor_id):
-        routes[branch].append(Route(child_id, mode == Mode.AUTO, branch == DIRECT))
+    for branch, child_id, mode, kind in sql.prepared(statement, processor_id):
+        routes[branch].append(route(branch, child_id, mode, kind))
     return routes
+
+
+def route(branch: str, child_id: int, mode: str, kind: str) -> Route:
+    return Route(child_id, mode == Mode.AUTO, branch == DIRECT, registry.kinds().get(kind, Kind).instant)
 
 
 def sources_at(address: str) -> list[Processor]:
@@ -254,6 +256,26 @@ def oldest_ready_packets(processor_id: int, caller: int | None, limit: int, larg
 
 def has_ready_packet(processor_id: int) -> bool:
     return _has_packet(processor_id, f"{_READY} AND p.caller IS NULL")
+
+
+def steps_with_ready_packets(funnel_id: int) -> set[int]:
+    has_ready = _step_has(f"{_READY} AND p.caller IS NULL")
+    statement = f"SELECT s.id FROM funnels_processor s WHERE s.funnel_id = %s AND {has_ready}"
+    return {step_id for (step_id,) in sql.rows(statement, funnel_id)}
+
+
+def held_up_steps(funnel_id: int) -> set[int]:
+    """Those that have a fault, or packets that are running or ready to."""
+    statement = f"""
+        SELECT s.id FROM funnels_processor s JOIN funnels_progress g ON g.processor_id = s.id
+        WHERE s.funnel_id = %s AND (g.fault <> '' OR {_step_has(_READY)} OR {_step_has("p.state = 'running'")})
+    """
+    return {step_id for (step_id,) in sql.rows(statement, funnel_id)}
+
+
+def _step_has(condition: str) -> str:
+    """Not as EXISTS, which PostgreSQL may turn into a join that reads every packet."""
+    return f"(SELECT 1 FROM funnels_packet p WHERE p.processor_id = s.id AND {condition} LIMIT 1) IS NOT NULL"
 
 
 def has_waiting_packet(processor_id: int) -> bool:

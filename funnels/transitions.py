@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.db.models import F
@@ -17,12 +18,13 @@ from django.utils import timezone
 from funnels import packets, trail_queries
 from funnels.models import UNFINISHED, Branch, Packet, Permit, Processor, Progress, Reason, Run, State
 from funnels.packets import Packets
-from funnels.parcels import Parcel
+from funnels.parcels import Child, Parcel
 from funnels.trail_queries import TrailStop
+from processors.contract import Item
 from processors.failures import Failure
 from storage import bulk
 from storage.locks import Lock, require
-from storage.text import dumps, storable
+from storage.text import dumps, loads, storable
 
 # "Send now" lifts a step's window for this long. A packet that still has not gone then keeps to the window again.
 RUSH_LASTS = timedelta(hours=1)
@@ -50,6 +52,8 @@ class Landing:
     sweeping: bool = False
     caller: int | None = None
     run_id: int | None = None
+    # The transaction that admits them also settles them, and writes them only then.
+    is_settled_at_once: bool = False
 
 
 def _move(chosen: Packets, state: State, permit: Permit | F, **columns: Any) -> int:
@@ -66,6 +70,10 @@ def _move(chosen: Packets, state: State, permit: Permit | F, **columns: Any) -> 
 def arrive(source: Processor, parcels: Sequence[Parcel], landing: Landing, now: datetime) -> None:
     """The first packets of new records."""
     require(Lock.FUNNEL, source.funnel_id)
+    if landing.is_settled_at_once:
+        for parcel in parcels:
+            parcel.unwritten = _as_child((parcel.record_id, None, source.pk, "", None, None, None, parcel.size))
+        return
     paced = landing.state == State.PARKED
     bulk.insert(
         Packet,
@@ -291,20 +299,36 @@ class _Unfinished(NamedTuple):
     finished_at: Any
     branch: str
     children: int
-    id: int
 
 
-class Child(NamedTuple):
-    """A new packet, but for its permission. Its data is `data`, as JSON text, or else that of `holder_id`."""
+class Birth(NamedTuple):
+    """A new packet below one of the batch."""
 
-    record_id: int
-    parent_id: int
-    processor_id: int
-    part: str
-    data: str | None
-    holder_id: int | None
-    base_id: int | None
-    size: int
+    parent: Parcel
+    child: Child
+    permission: Permission
+    direct: bool = False
+    # It stands at a split, for a part that its record no longer has.
+    is_removal: bool = False
+
+    def as_parcel(self, packet_id: int, now: datetime) -> Parcel:
+        """As a run would load it, had it been stored."""
+        parent, child = self.parent, self.child
+        base, item = parent.base if child.base_id else None, parent.item
+        if child.data is not None:
+            data = {**base.data, **loads(child.data)} if base else loads(child.data)
+            item = Item(data, item.meta, item.rank, item.marks)
+        elif parent.replay:
+            item = Item(item.data, item.meta, item.rank, item.marks)
+        holder_id = child.holder_id if child.data is None else packet_id
+        sweeping = self.permission.sweeping
+        parcel = Parcel(packet_id, child.record_id, item, now, sweeping, holder_id, child.part, child.size, base)
+        parcel.replay, parcel.unwritten = parent.replay, child
+        return parcel
+
+
+# As `_make`, but with no call into Python for each of a batch's packets.
+_as_child, _as_birth = partial(tuple.__new__, Child), partial(tuple.__new__, Birth)
 
 
 class Batch:
@@ -314,39 +338,31 @@ class Batch:
         require(Lock.FUNNEL, run.funnel_id)
         self.run, self.stamp = run, bulk.moment(now)
         self._at_finish = {"finished_at": self.stamp, **_NO_PRIVILEGES}
-        # Most packets of a batch end alike, and are written with one statement for each such ending.
-        self._finished: dict[Ending, list[int]] = defaultdict(list)
-        self._particular: list[tuple[Any, ...]] = []
-        self._unfinished: list[_Unfinished] = []
-        self._children: list[tuple[Any, ...]] = []
-        # Those that need more columns.
-        self._unusual: list[tuple[Any, ...]] = []
+        self._finished: list[tuple[Parcel, Ending]] = []
+        self._particular: list[tuple[Parcel, tuple[Any, ...]]] = []
+        self._unfinished: list[tuple[Parcel, _Unfinished]] = []
+        self.births: list[Birth] = []
         self.removals_of: Counter[int] = Counter()
 
     def finish(self, parcel: Parcel, ending: Ending, particulars: Particulars | None = None) -> None:
         if particulars is None:
-            self._finished[ending].append(parcel.id)
+            self._finished.append((parcel, ending))
         else:
-            self._particular.append((*ending, *particulars, *self._at_finish.values(), parcel.id))
+            self._particular.append((parcel, (*ending, *particulars, *self._at_finish.values())))
 
     def pass_on(self, parcel: Parcel, way: Way, stored: tuple[Any, ...]) -> None:
         """`finish` and `add_child` at once, for a whole record. `stored` has the last fields of a `Child`."""
-        self._finished[way.ending].append(parcel.id)
+        self._finished.append((parcel, way.ending))
         for processor_id, permission in way.children:
-            self._children.append((parcel.record_id, parcel.id, processor_id, "", *stored, *permission))
+            child = _as_child((parcel.record_id, parcel.id, processor_id, "", *stored))
+            self.births.append(_as_birth((parcel, child, permission, False, False)))
 
     def add_child(self, parent: Parcel, child: Child, permission: Permission, direct: bool) -> None:
-        if parent.removed_part or parent.replay or direct:
-            replay_id = parent.replay.id if parent.replay else None
-            self._unusual.append((*child, *permission, parent.removed_part, "", replay_id, direct))
-        else:
-            self._children.append((*child, *permission))
+        self.births.append(Birth(parent, child, permission, direct))
 
     def add_removal(self, parent: Parcel, child: Child, permission: Permission) -> None:
-        """A packet at a split for a part that its record no longer has."""
-        replay_id = parent.replay.id if parent.replay else None
-        self._unusual.append((*child, *permission, child.part, Branch.REMOVED.value, replay_id, False))
-        self.removals_of[child.parent_id] += 1
+        self.births.append(Birth(parent, child, permission, is_removal=True))
+        self.removals_of[parent.id] += 1
 
     def park(self, parcel: Parcel, until: datetime, reason: Reason) -> None:
         """One that lost its release while it was running waits for a person instead."""
@@ -380,16 +396,54 @@ class Batch:
             finished_at=None if state in UNFINISHED else self.stamp,
             branch=str(parcel.branch),
             children=parcel.children,
-            id=parcel.id,
         )
-        self._unfinished.append(row)
+        self._unfinished.append((parcel, row))
 
     def write(self) -> None:
-        for ending, ids in self._finished.items():
+        if self._finished and self._finished[0][0].unwritten:
+            self._insert(Ending._fields, self._finished, finished_at=self.stamp)
+        else:
+            self._assign_endings()
+        self._store([*Ending._fields, *Particulars._fields, *self._at_finish], self._particular)
+        self._store(_Unfinished._fields, self._unfinished)
+        self._insert_children()
+
+    def _assign_endings(self) -> None:
+        """Most packets of a batch end alike, and are written with one statement for each such ending."""
+        alike: dict[Ending, list[int]] = defaultdict(list)
+        for parcel, ending in self._finished:
+            alike[ending].append(parcel.id)
+        for ending, ids in alike.items():
             bulk.assign(Packet, ids, **ending._asdict(), **self._at_finish)
-        bulk.update(Packet, [*Ending._fields, *Particulars._fields, *self._at_finish], self._particular)
-        bulk.update(Packet, _Unfinished._fields[:-1], self._unfinished)
+
+    def _store(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]]) -> None:
+        """Either all of a batch's packets have rows already, or none has."""
+        if rows and rows[0][0].unwritten:
+            self._insert(columns, rows)
+        else:
+            bulk.update(Packet, columns, [(*values, parcel.id) for parcel, values in rows])
+
+    def _insert(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]], **shared: Any) -> None:
+        whole = [
+            (parcel.id, parcel.replay and parcel.replay.id, *parcel.unwritten, *values)  # type: ignore[misc]
+            for parcel, values in rows
+        ]
+        shared |= {
+            "permit": Permit.RELEASED.value,
+            "run_id": self.run.pk,
+            "created_at": bulk.moment(rows[0][0].created_at),
+        }
+        bulk.insert(Packet, ["id", "replay_id", *Child._fields, *columns], whole, **shared)
+
+    def _insert_children(self) -> None:
+        plain, unusual = [], []
+        for parent, child, permission, direct, is_removal in self.births:
+            if parent.removed_part or parent.replay or direct or is_removal:
+                removal = (child.part, Branch.REMOVED.value) if is_removal else (parent.removed_part, "")
+                unusual.append((*child, *permission, *removal, parent.replay and parent.replay.id, direct))
+            else:
+                plain.append((*child, *permission))
         columns = [*Child._fields, *Permission._fields]
         new = {"state": State.WAITING.value, "created_at": self.stamp}
-        bulk.insert(Packet, columns, self._children, **new)
-        bulk.insert(Packet, [*columns, "removed_part", "branch", "replay_id", "direct"], self._unusual, **new)
+        bulk.insert(Packet, columns, plain, **new)
+        bulk.insert(Packet, [*columns, "removed_part", "branch", "replay_id", "direct"], unusual, **new)

@@ -132,6 +132,9 @@ class Kind:
     paid = False
     # A person who runs it waits for it, as in a sync funnel.
     inline = False
+    # A step that is quick, keeps nothing from one batch to the next, and reaches nothing outside Sluice's database.
+    # It may then be given its records in the transaction that settles the step above.
+    instant = False
     # Its calls would get in each other's way, so a run makes one at a time.
     calls_in_turn = False
     # Gives parts, and has a Removed branch for those that a later revision no longer has.

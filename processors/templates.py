@@ -2,7 +2,6 @@
 
 import html
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
 from decimal import Decimal
@@ -88,7 +87,7 @@ class _Context(RenderContext):
     def __init__(self, compiled: BoundTemplate, scope: Scope) -> None:
         super().__init__(compiled, globals=scope)
         self.meta = scope.meta
-        self.deadline = time.thread_time() + limits.SECONDS
+        self.deadline = limits.new_deadline()
 
     def get(self, path: list[object], **options: Any) -> object:
         limits.check_time(self.deadline)

@@ -48,11 +48,12 @@ def among(values: Collection[int] | Collection[str]) -> RawSQL:
 
 
 def reserve_ids(model: Model, count: int) -> Sequence[int]:
-    """Ids for rows that this transaction inserts next, so that other rows can point at them."""
+    """Ids for rows that this transaction will insert, so that other rows can point at them."""
     table = model._meta.db_table
     if connection.vendor == "sqlite":
-        [(last,)] = sql.rows("SELECT seq FROM sqlite_sequence WHERE name = %s", table) or [(0,)]
-        return range(last + 1, last + 1 + count)
+        taken = sql.rows("UPDATE sqlite_sequence SET seq = seq + %s WHERE name = %s RETURNING seq", count, table)
+        [(last,)] = taken or sql.rows("INSERT INTO sqlite_sequence VALUES (%s, %s) RETURNING seq", table, count)
+        return range(last - count + 1, last + 1)
     next_ids = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)"
     return [pk for (pk,) in sql.prepared(next_ids, table, count)]
 

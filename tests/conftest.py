@@ -54,8 +54,18 @@ def _default_language():
 
 @pytest.fixture(autouse=True)
 def _no_look_at_places(monkeypatch):
-    """A run looks by the clock whether its place is wanted, which would make a count of queries depend on speed."""
+    """A run looks by the clock whether its place is wanted, which would make a count of queries depend on speed.
+
+    So would the time that steps get in their parent's transaction.
+    """
     monkeypatch.setattr("funnels.leases.LOOK_AT_PLACES_SECONDS", 3600)
+    monkeypatch.setattr("scheduling.engine.at_once.SECONDS", 3600)
+
+
+@pytest.fixture
+def each_step_by_itself(_no_look_at_places, monkeypatch):
+    """No step follows in its parent's transaction, as none that calls a service does."""
+    monkeypatch.setattr("scheduling.engine.at_once.SECONDS", -1)
 
 
 @pytest.fixture

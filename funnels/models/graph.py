@@ -1,6 +1,6 @@
 """What exists: funnels, their processors, and the links between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
 from typing import Any
@@ -314,7 +314,7 @@ class Processor(Configured):
         self.connection = Connection.objects.get(name=name) if name else None
         super().configure({key: value for key, value in cleaned.items() if key != "connection"})
 
-    def build(self, moment: datetime | None = None) -> Kind:
+    def build(self, moment: datetime | None = None, later_steps: Iterable["Processor"] | None = None) -> Kind:
         """Its kind, ready to work. Raises Broken if it cannot be."""
         try:
             config = loads(_parsed(self.settings_form, dumps({**self.open_config, **self.secrets})))
@@ -327,13 +327,14 @@ class Processor(Configured):
             funnel_id=self.funnel_id,
             processor_id=self.pk,
             user_id=self.funnel.owner_id,
-            key_fields=self.key_fields(),
+            key_fields=self.key_fields(later_steps),
         )
         return self.kind_class(config, context)
 
-    def key_fields(self) -> list[str]:
+    def key_fields(self, later_steps: Iterable["Processor"] | None = None) -> list[str]:
         """The fields that it computes, and that a later step makes a key of."""
-        return key_fields((self.traits, self.config), ((each.traits, each.config) for each in self._later_steps()))
+        later = self._later_steps() if later_steps is None else later_steps
+        return key_fields((self.traits, self.config), ((each.traits, each.config) for each in later))
 
     def _later_steps(self) -> Iterator["Processor"]:
         links = list(Link.objects.filter(parent__funnel_id=self.funnel_id).select_related("child"))

@@ -1,6 +1,7 @@
 """The run log, which is also the queue of work."""
 
 import uuid
+from functools import cached_property
 
 from django.conf import settings
 from django.db import models
@@ -127,6 +128,11 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"{self.processor} #{self.pk}"
+
+    @cached_property
+    def followers(self) -> dict[int, "Run"]:
+        """Not stored: by step, the lines of those below that have handled their packets in this run's transactions."""
+        return {}
 
     @property
     def has_problems(self) -> bool:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -18,16 +20,44 @@ SECONDS = 5
 Filter = Callable[..., Any]
 # Their lists can hold one long text many times over, so the number of members says little.
 _WEIGHED = ("concat", "group_by", "parse_json")
+_hurry: ContextVar[float | None] = ContextVar("hurry", default=None)
+
+
+class _NotNow(BaseException):
+    """It says nothing about the record, so no handler of failures may catch it."""
+
+
+@contextmanager
+def hurried(seconds: float) -> Iterator[None]:
+    """A template that needs longer than this ends the block, and fails no record."""
+    token = _hurry.set(seconds)
+    try:
+        with suppress(_NotNow):
+            yield
+    finally:
+        _hurry.reset(token)
+
+
+def allowed(seconds: float) -> float:
+    return _hurry.get() or seconds
+
+
+def out_of_time(failure: Invalid) -> BaseException:
+    return _NotNow() if _hurry.get() else failure
+
+
+def new_deadline() -> float:
+    return time.thread_time() + allowed(SECONDS)
 
 
 def check_time(deadline: float) -> None:
     if time.thread_time() > deadline:
-        raise Invalid(_("The template takes too long."))
+        raise out_of_time(Invalid(_("The template takes too long.")))
 
 
 def in_time(members: Iterable[Any]) -> Iterator[Any]:
     """For one pass over a list in which each member may be slow."""
-    deadline = time.thread_time() + SECONDS
+    deadline = new_deadline()
     for member in members:
         check_time(deadline)
         yield member

@@ -9,7 +9,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from processors.failures import Invalid
-from processors.filters.limits import Filter, check_members, check_size
+from processors.filters.limits import Filter, allowed, check_members, check_size, out_of_time
 from processors.filters.values import as_text, shown
 
 SECONDS = 1
@@ -42,11 +42,11 @@ def _compiled(pattern: str) -> Any:
 
 def _matches(text: str, pattern: Any) -> Iterator[Any]:
     try:
-        for count, match in enumerate(_compiled(as_text(pattern)).finditer(text, timeout=SECONDS), 1):
+        for count, match in enumerate(_compiled(as_text(pattern)).finditer(text, timeout=allowed(SECONDS)), 1):
             check_members(count)
             yield match
     except (TimeoutError, MemoryError):
-        raise Invalid(_("The pattern “%(value)s” takes too long.") % shown(pattern)) from None
+        raise out_of_time(Invalid(_("The pattern “%(value)s” takes too long.") % shown(pattern))) from None
 
 
 def _taken(match: Any) -> str:

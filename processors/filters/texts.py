@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import time
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -46,7 +45,7 @@ class _TimedStripper(StripParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self.deadline = time.thread_time() + limits.SECONDS
+        self.deadline = limits.new_deadline()
 
     def handle_data(self, data: str) -> None:
         limits.check_time(self.deadline)

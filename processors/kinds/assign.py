@@ -74,6 +74,7 @@ class Assign(LocalStep):
     title = _("Assign in turn")
     help = _("Hands records to people in turn, such as leads to managers. A returning client gets the same one.")
     form = AssignForm
+    instant = True
     key_settings = ("by",)
 
     def __init__(self, config: dict[str, Any], context: Context[Any]) -> None:

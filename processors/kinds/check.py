@@ -10,6 +10,7 @@ class Check(Step):
     title = _("Check")
     help = _("Passes on the records for which its conditions hold. The others are queued as a wrong result.")
     form = conditions.ConditionsForm
+    instant = True
 
     def handle(self, item: Item) -> Outcome:
         try:

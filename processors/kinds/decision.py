@@ -9,6 +9,7 @@ class Decision(Step):
     title = _("Decision")
     help = _("Sends each record to Yes or No. A record on a branch with no step is filtered out.")
     form = conditions.ConditionsForm
+    instant = True
     decides = True
     reads_named_fields = True
 

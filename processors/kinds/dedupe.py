@@ -33,6 +33,7 @@ class Dedupe(LocalStep):
     title = _("Drop repeats")
     help = _("Lets the first record with each value through, and filters out the rest. An empty value always passes.")
     form = DedupeForm
+    instant = True
     key_settings = ("by",)
 
     def handle(self, item: Item) -> Outcome:

@@ -32,6 +32,7 @@ class Set(Step):
     title = _("Set fields")
     help = _("Adds or changes fields, using templates.")
     form = SetForm
+    instant = True
     reads_named_fields = True
 
     @classmethod

@@ -25,6 +25,7 @@ class WriteTable(LocalStep):
     title = _("Built-in table")
     help = _("Writes each record to a table inside Sluice: one row a key.")
     form = TableForm
+    instant = True
     delivers = keeps_keys = True
     target_fields = ("table",)
 

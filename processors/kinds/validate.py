@@ -45,6 +45,7 @@ class Validate(Step):
         "to the queue."
     )
     form = ValidateForm
+    instant = True
     reads_named_fields = True
 
     def handle(self, item: Item) -> Outcome:

@@ -38,6 +38,7 @@ def take(job: Job) -> list[Parcel]:
         )
     if not batch:
         return batch
+    job.has_suspects = job.has_suspects or any(parcel.interruptions for parcel in batch)
     batch = batch[:1] if batch[0].interruptions >= SUSPECT else [p for p in batch if p.interruptions < SUSPECT]
     ids = [parcel.id for parcel in batch]
     if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:

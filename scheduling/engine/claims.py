@@ -47,7 +47,11 @@ def claim(funnel: Funnel | None = None) -> tuple[Run | None, bool]:
 
 
 def start(run: Run) -> Run:
-    run.status, run.worker = Status.RUNNING, f"{socket.gethostname()}:{os.getpid()}"
+    run.status, run.worker = Status.RUNNING, worker_name()
     run.started_at, run.lease_until = timezone.now(), lease_end()
     sql.save(run, ["status", "worker", "started_at", "lease_until"] if run.pk else [])
     return run
+
+
+def worker_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"

@@ -9,7 +9,7 @@ from funnels import packets, transitions
 from funnels.graph import Graph
 from funnels.models import Packet, Processor, Reach, Run, State, Status, Trigger
 from processors.contract import Send
-from scheduling.engine import claims, requests
+from scheduling.engine import claims, requests, walk
 from scheduling.engine.job import Job
 from scheduling.engine.requests import Cause
 from scheduling.replay import feeding
@@ -24,7 +24,7 @@ def follow(job: Job, *, drained: bool) -> Run | None:
     run, processor = job.run, job.processor
     goes_on = run.status == Status.SUCCEEDED and not job.funnel.paused
     repeat = _repeat(job, drained) if goes_on else None
-    cascades = goes_on and (processor.is_auto or run.reach >= Reach.CASCADE)
+    cascades = goes_on and walk.cascades(processor, run.reach)
     if run.caller:
         return _next_inline(job, repeat, cascades)
     # If another trigger's run is already queued, it takes what is left. Waiting for the end of the

@@ -1,5 +1,6 @@
 """What a worker holds in memory for one run."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from funnels import deferred
 from funnels.graph import Graph
 from funnels.leases import Lease
 from funnels.models import Funnel, Processor, Progress, Run
+from funnels.queries import Route
 from processors.contract import Kind
 from processors.failures import Failure
 from reliability.delivery.calls import Calls
@@ -34,6 +36,12 @@ class Job:
     watchers: list[Processor] = field(default_factory=list)
     # The replays whose packets it has handled.
     replay_ids: set[int] = field(default_factory=set)
+    # It has taken packets that a worker had when it died.
+    has_suspects: bool = False
+    # Given for a job that lasts no longer than the lock under which the graph was read.
+    known_graph: Graph | None = None
+    # Where its packets go, as of the batch that is being settled.
+    routes: Mapping[str, Sequence[Route]] = field(default_factory=dict)
 
     @property
     def processor(self) -> Processor:
@@ -46,6 +54,11 @@ class Job:
     @property
     def progress(self) -> Progress:
         return self.processor.progress
+
+    @property
+    def is_brief(self) -> bool:
+        """It begins and ends inside one transaction, so its run is never live."""
+        return self.known_graph is not None
 
     @property
     def room(self) -> int:
@@ -70,7 +83,7 @@ class Job:
     @cached_property
     def graph(self) -> Graph:
         """As it was when the run first needed it."""
-        return Graph(self.funnel)
+        return self.known_graph or Graph(self.funnel)
 
     @cached_property
     def kind(self) -> Kind:
@@ -78,7 +91,8 @@ class Job:
         if self.run.slot:
             schedule = Schedule.objects.filter(funnel=self.funnel).first()
             moment = self.run.slot.astimezone(schedule.zone if schedule else self.funnel.zone)
-        kind = self.processor.build(moment)
+        later_steps = self.known_graph.descendants(self.processor) if self.known_graph else None
+        kind = self.processor.build(moment, later_steps)
         kind.context.scheduled = moment is not None
         kind.context.user_id = self.run.user_id or kind.context.user_id
         if kind.context.service:
@@ -106,3 +120,8 @@ class Job:
 
     def save_counters(self) -> None:
         sql.save(self.run, [*COUNTERS, "error", "warning"])
+
+    def save_line(self) -> None:
+        """A brief job's line in the run log. A later transaction of the same run adds to it."""
+        self.run.finished_at = timezone.now()
+        sql.save(self.run, [*COUNTERS, "warning", "finished_at"] if self.run.pk else [])

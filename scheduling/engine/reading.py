@@ -135,7 +135,7 @@ def _admit(job: Job, kind: PollingSource, page: Page) -> Admitted:
     if kind.repeat_means_sent and admitted.duplicates:
         originals = with_outcome(Record.objects.filter(pk__in=admitted.record_ids))
         run.already_sent += [vars(record)["result"] for record in originals].count("delivered")
-    if landing.state == State.RUNNING and admitted.parcels:
+    if landing.is_settled_at_once and admitted.parcels:
         settling.settle(job, admitted.parcels, handling.at_source(admitted.parcels))
     elif landing.state == State.PARKED:
         run.parked += len(admitted.parcels)
@@ -158,7 +158,7 @@ def _landing(job: Job, page: Page) -> Landing:
     if walk.is_timed(job.processor) or walk.is_budgeted(job.processor):
         return landing
     # Nothing can hold them here, so they are passed on in the transaction that stores them.
-    return replace(landing, state=State.RUNNING, run_id=run.pk)
+    return replace(landing, is_settled_at_once=True)
 
 
 def _tell_connection(job: Job, stopped_by: Failure | Wait | None) -> None:

@@ -8,7 +8,8 @@ from django.conf import settings
 from django.db import transaction
 from django_q.tasks import async_task
 
-from funnels import packets, queries
+from funnels import queries
+from funnels.graph import Graph
 from funnels.models import Processor, Reach, Run, Trigger
 from scheduling.queries import waiting_wake_ups
 from storage import sql
@@ -77,21 +78,25 @@ def _carried(run: Run, cause: Cause) -> int:
     return min(run.carried, cause.carried)
 
 
-def cascade(run: Run) -> None:
-    """Start the children that have released packets, passing through Auto ones that have none."""
+def cascade(run: Run, *, wakes: bool = False) -> None:
+    """Start the children that have released packets, passing through Auto ones that have none.
+
+    The worker that settled the parent goes straight on, and wakes another if need be. Anyone else `wakes` one.
+    """
+    ready = queries.steps_with_ready_packets(run.funnel_id)
+    if not ready:
+        return
+    graph, seen = Graph(run.funnel), set()
     cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
-    seen: set[int] = set()
 
     def visit(parent: Processor) -> None:
-        for child in queries.children_of(parent.pk):
+        for child in graph.children(parent):
             if child.pk in seen:
                 continue
             seen.add(child.pk)
-            child.funnel = run.funnel
-            if packets.any_ready(child):
-                # The worker that settled the parent goes straight on, and wakes another if need be.
-                # An inline child is the first that it takes.
-                request(child, replace(cause, place=0) if child.is_inline else cause, wakes=False)
+            if child.pk in ready:
+                # An inline child is the first that is taken.
+                request(child, replace(cause, place=0) if child.is_inline else cause, wakes=wakes)
             elif child.is_auto or run.reach == Reach.WHOLE:
                 visit(child)
 

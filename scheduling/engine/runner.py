@@ -31,11 +31,17 @@ def perform(run: Run) -> Run | None:
             if run.reads and not job.fault and isinstance(job.kind, PollingSource):
                 reading.read(job, job.kind)
             following_run = _work(job)
-            logger.info("Run %s: handled %s, failed %s.", run.status, run.handled, run.failed)
+            log(run)
             return following_run
         except LeaseLost:
             logger.warning("Run %s of funnel %s lost its lease, and has stopped.", run.pk, run.funnel.slug)
             return None
+
+
+def log(run: Run) -> None:
+    for each in (run, *run.followers.values()):
+        with log_context.inside(each):
+            logger.info("Run %s: handled %s, failed %s.", each.status, each.handled, each.failed)
 
 
 def _prepare(job: Job) -> None:

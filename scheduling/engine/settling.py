@@ -3,6 +3,7 @@
 The number of queries does not grow with the batch.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -11,9 +12,9 @@ from django.utils.translation import gettext as _
 
 from funnels import admission, packets, parcels, queries, shared_fields, tokens, transitions
 from funnels.models import Branch, Packet, Reason
-from funnels.parcels import Gathered, Parcel, Sent, Wait
+from funnels.parcels import Child, Gathered, Parcel, Sent, Wait
 from funnels.shared_fields import Base
-from funnels.transitions import Child, Ending, Particulars, Permission, Way
+from funnels.transitions import Ending, Particulars, Permission, Way
 from processors.contract import LocalStep, Outcome, Source, Step
 from processors.failures import PASSING, Failure, FailureClass, Invalid, RateLimited
 from processors.gathering import Gathering
@@ -22,13 +23,28 @@ from reliability import queue
 from reliability.delivery import retries
 from reliability.delivery.calls import Results
 from reliability.delivery.rate_limits import Paused
-from scheduling.engine import events, gathering, handling, splitting, walk
+from scheduling.engine import at_once, events, gathering, handling, splitting, walk
 from scheduling.engine.gathering import joins
 from scheduling.engine.job import Job
 from storage.text import dumps, storable
 
 
 def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
+    """Also settles the steps below that can handle their packets at once."""
+    is_batch_whole = all(results.get(each.id) for each in batch)
+    settle_with(at_once.StepsBelow(job, is_batch_whole=is_batch_whole), batch, results)
+
+
+def settle_with(below: at_once.StepsBelow, batch: Sequence[Parcel], results: Results) -> None:
+    pending = deque([(below.job, batch, results)])
+    while pending:
+        current, batch, results = pending.popleft()
+        settlement = _decide(current, batch, results)
+        pending += below.handle(current, settlement.changes)
+        settlement.write()
+
+
+def _decide(job: Job, batch: Sequence[Parcel], results: Results) -> "_Settlement":
     kind = job.kind
     if job.run.cancel_requested and not (isinstance(kind, Step) and kind.calls_out):
         # Nothing has left Sluice and nothing was paid for, so Cancel can still stop the whole batch.
@@ -42,7 +58,7 @@ def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
     if isinstance(kind, Gathering):
         parcels.refresh_permissions(job.run, batch)
         batch = gathering.gather(job, kind, batch, results)
-    elif any(
+    elif not batch[0].unwritten and any(
         each.sweeping or each.removed_part or each.replay or not isinstance(results.get(each.id), Outcome)
         for each in batch
     ):
@@ -63,7 +79,7 @@ def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
             settlement.park(parcel, result.until, result.reason)
         else:
             settlement.changes.hand_back(parcel)
-    settlement.write()
+    return settlement
 
 
 def _readmit(job: Job, batch: Sequence[Parcel], results: Results) -> None:
@@ -97,12 +113,14 @@ def _is_plain(parcel: Parcel, outcome: Outcome) -> bool:
 
 class _Settlement:
     def __init__(self, job: Job) -> None:
-        self.job, self.run, self.processor, self.progress = job, job.run, job.processor, job.progress
+        self.job, self.run, self.processor = job, job.run, job.processor
         self.now = timezone.now()
         self.changes = transitions.Batch(job.run, self.now)
         self.tokens, self.passed = 0, False
         # Read under the lock, since the graph may have been edited while the batch was worked.
-        self.routes = queries.routes_from(job.processor.pk)
+        graph = job.known_graph
+        self.routes = graph.routes_from(job.processor) if graph else queries.routes_from(job.processor.pk)
+        job.routes = self.routes
         self.delivers = job.kind.delivers
         self.entries: list[tuple[Parcel, Failure, bool]] = []
         self.refused: list[Parcel] = []
@@ -129,10 +147,10 @@ class _Settlement:
 
     def note_success(self, results: Results) -> None:
         job, self.passed = self.job, any(isinstance(result, Outcome) for result in results.values())
-        if job.calls.last_ok_at:
+        if not job.is_brief and job.calls.last_ok_at:
             job.note_progress(last_ok_at=job.calls.last_ok_at)
         # A source's fault is about its reading, which passing packets on does not mend.
-        if self.passed and job.progress.fault and not job.processor.polls:
+        if self.passed and not job.is_brief and job.progress.fault and not job.processor.polls:
             job.note_working()
 
     def finish(self, parcel: Parcel, outcome: Outcome) -> None:
@@ -151,7 +169,9 @@ class _Settlement:
         if isinstance(outcome, Sent):
             run.already_sent += outcome.repeat
             remote_id = outcome.remote_id
-        onward = walk.after_outcome(parcel, outcome, self.routes, self.progress.part_prefix)
+        onward = walk.after_outcome(
+            parcel, outcome, self.routes, self.job.progress.part_prefix if outcome.parts else ""
+        )
         shared = None
         if onward and outcome.parts and not (parcel.base and parcel.base.difference(outcome.parts[0]) is not None):
             shared = shared_fields.of_parts(parcel.id, parcel.item.data, outcome.parts)
@@ -179,7 +199,7 @@ class _Settlement:
             self.changes.finish(parcel, ending)
 
     def fail(self, parcel: Parcel, failure: Failure) -> None:
-        reaction = retries.react(failure, parcel, self.now, self.progress.last_ok_at)
+        reaction = retries.react(failure, parcel, self.now, self.job.progress.last_ok_at)
         parcel.errors = parcel.errors_with(failure, self.now)
         self.tokens += failure.tokens
         if isinstance(reaction, retries.Hold):
@@ -246,12 +266,14 @@ class _Settlement:
 
     def write(self) -> None:
         job = self.job
+        self.run.tokens += self.tokens
+        if job.is_brief:
+            job.save_line()
         self.changes.write()
         queue.add(job.processor, self.entries)
         if self.with_moved_parts:
             joins.wake(job, self.with_moved_parts)
         tokens.spend(job.funnel, self.tokens)
-        self.run.tokens += self.tokens
         if len(self.refused) == 1 and self.passed and job.progress.last_ok_at:
             self._single_out(self.refused[0], job.progress.last_ok_at)
 

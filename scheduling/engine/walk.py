@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 
 from funnels import parts
-from funnels.models import Branch, Permit, Processor, Reason
+from funnels.models import Branch, Permit, Processor, Reach, Reason
 from funnels.parcels import Gathered, Parcel, Sent, Wait
 from funnels.queries import DIRECT, Route
 from funnels.transitions import Permission
@@ -124,6 +124,16 @@ def is_timed(processor: Processor) -> bool:
 
 def is_budgeted(processor: Processor) -> bool:
     return processor.funnel.daily_budget is not None and bool(processor.tokens_per_record or processor.traits.paid)
+
+
+def is_unhindered(processor: Processor) -> bool:
+    """Nothing in its settings could make a released packet wait there."""
+    return processor.is_auto and not (is_timed(processor) or is_budgeted(processor) or processor.hourly_limit)
+
+
+def cascades(processor: Processor, reach: int) -> bool:
+    """Whether its children follow a run of it."""
+    return processor.is_auto or reach >= Reach.CASCADE
 
 
 def affordable(processor: Processor, tokens_left: int, wanted: int) -> int:

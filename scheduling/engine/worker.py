@@ -44,8 +44,7 @@ def drain(funnel: Funnel | None = None, on_run: OnRun | None = None) -> int:
     while run := claims.claim(funnel)[0]:
         runner.perform(run)
         done += 1
-        if on_run:
-            on_run(run)
+        _report(run, on_run)
     return done
 
 
@@ -53,5 +52,10 @@ def run_inline(run: Run | None, on_run: OnRun | None = None) -> None:
     """Take a sync pass from its first run to its end."""
     while run:
         finished, run = run, runner.perform(run)
-        if on_run:
-            on_run(finished)
+        _report(finished, on_run)
+
+
+def _report(run: Run, on_run: OnRun | None) -> None:
+    if on_run:
+        for each in (run, *run.followers.values()):
+            on_run(each)

@@ -1,5 +1,6 @@
 """Posts that reach one webhook at the same moment share a transaction. None is answered before its commit."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -11,12 +12,16 @@ from itertools import islice
 from django import db
 
 from funnels import admission
+from funnels.admission import Admitted
 from funnels.models import Processor
 from processors.contract import Arrival
-from scheduling.engine import events
+from scheduling.engine import events, first_run
 
+logger = logging.getLogger(__name__)
 JOIN_SECONDS = 0.0015
 SHARED_SECONDS = 0.05
+# A post that comes sooner than this after the last was probably waiting for its answer.
+PRESSED_SECONDS = 0.01
 # A longer list is stored in several transactions, so that other posts get in between.
 SLICE = 2000
 Post = tuple[Sequence[Arrival], Future[int | None]]
@@ -29,6 +34,7 @@ class _Line:
     waiting: deque[Post] = field(default_factory=deque)
     turn: threading.Lock = field(default_factory=threading.Lock)
     crowded: bool = False
+    stored_at: float = 0
 
     def take(self) -> list[Post]:
         """All that wait; in a crowd, once no more are joining. The server's threads limit how many can."""
@@ -42,6 +48,8 @@ class _Line:
 
 
 _lines: dict[str, _Line] = {}
+# Set in a process that runs workers too. Any other only stores, so that stopping the workers stops all work.
+may_work = threading.Event()
 
 
 def source_at(address: str) -> Processor | None:
@@ -66,15 +74,31 @@ def store(source: Processor, arrivals: Sequence[Arrival]) -> int:
     line.waiting.append((arrivals, outcome))
     with line.turn:
         if not outcome.done():
-            _store_together(source, line.take())
+            posts = line.take()
+            is_pressed = line.crowded or time.monotonic() - line.stored_at < PRESSED_SECONDS
+            _store_together(source, posts, is_pressed=is_pressed)
+            line.stored_at = time.monotonic()
     stored = outcome.result()
     return len(events.arrive(source, arrivals).parcels) if stored is None else stored
 
 
-def _store_together(source: Processor, posts: list[Post]) -> None:
+def _arrive(source: Processor, arrivals: list[Arrival], lists: list[int], *, is_pressed: bool) -> Admitted:
+    """Senders that press on are answered sooner if the workers take their records, many at a time."""
+    if may_work.is_set() and not is_pressed:
+        try:
+            return first_run.arrive(source, arrivals, lists)
+        except (db.OperationalError, db.InterfaceError):
+            raise
+        except Exception:
+            logger.exception("A post could not be worked at once, and is left to the workers.")
+    return events.arrive(source, arrivals, lists)
+
+
+def _store_together(source: Processor, posts: list[Post], *, is_pressed: bool) -> None:
     try:
         lists = [number for number, (arrivals, _outcome) in enumerate(posts) for _arrival in arrivals]
-        admitted = events.arrive(source, [arrival for arrivals, _outcome in posts for arrival in arrivals], lists)
+        together = [arrival for arrivals, _outcome in posts for arrival in arrivals]
+        admitted = _arrive(source, together, lists, is_pressed=is_pressed)
     except Exception as error:
         # With the database away, all must be sent again. Any other fault is one post's, so each tries alone.
         for _arrivals, outcome in posts:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from config.management import base
 from config.server import draining, first_start, upgrades, web_server
 from processors import keyring
+from scheduling.triggers import intake
 from scheduling.workers import supervisor
 
 
@@ -49,5 +50,6 @@ class Command(base.Command):
         if no_workers:
             stop.wait()
         else:
+            intake.may_work.set()
             supervisor.supervise(stop)
         web.join()

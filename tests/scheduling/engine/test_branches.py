@@ -71,7 +71,7 @@ def test_sequential_siblings_run_one_at_a_time_in_order(sluice):
     ]
 
 
-def test_parallel_siblings_are_live_together(sluice):
+def test_parallel_siblings_are_live_together(sluice, each_step_by_itself):
     sluice.load(UPLOAD, LABEL, step(SAVE, after="upload"))
     sluice.write_csv(1)
     sluice.command("run_funnel", "leads")

@@ -33,7 +33,7 @@ def other_funnel(sluice):
     sluice.load(step(FORM, {"token": OTHER}), LABEL, step(SAVE, {"table": "other"}), slug="other")
 
 
-def test_a_funnel_with_no_place_goes_before_one_that_has_some(sluice, settings):
+def test_a_funnel_with_no_place_goes_before_one_that_has_some(sluice, settings, each_step_by_itself):
     settings.SLUICE_MAX_RUNS = 2
     sluice.load(FORM, *(step(SAVE, name=f"save{number}", after=["form"]) for number in range(3)))
     other_funnel(sluice)
@@ -198,7 +198,7 @@ def test_a_long_wait_for_a_place_raises_an_alert_that_names_the_holders(sluice, 
     assert "The places are held by: Leads: “form”." in " ".join(text_of(mailbox.alerts[0]).split())
 
 
-def test_a_batch_is_bounded_in_bytes(sluice, monkeypatch):
+def test_a_batch_is_bounded_in_bytes(sluice, monkeypatch, each_step_by_itself):
     monkeypatch.setattr(parcels, "BATCH_SIZE", 25_000)
     sizes, settle = [], settling.settle
     monkeypatch.setattr(

@@ -173,7 +173,7 @@ def test_cancel_during_a_run_says_how_many_will_wait(sluice, crm, following):
     assert sluice.said_in_thread == f"Cancelled. Packets that now wait for a person: {waiting}.\n"
 
 
-def test_cancel_stops_a_batch_that_has_not_yet_been_written_to_a_table(sluice, monkeypatch):
+def test_cancel_stops_a_batch_that_has_not_yet_been_written_to_a_table(sluice, monkeypatch, each_step_by_itself):
     sluice.load(FORM, SAVE)
     sluice.post([{"id": 1}, {"id": 2}])
     runner.perform(claims.claim()[0])
