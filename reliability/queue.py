@@ -1,6 +1,5 @@
 """The unprocessed queue. Every change happens under the funnel's lock, so two people cause one action."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from django.db.models import Case, Exists, Max, OuterRef, Q, QuerySet, Subquery,
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import amounts, transitions
+from funnels import amounts, trace, transitions
 from funnels import parcels as parcel_store
 from funnels.models import Branch, Packet, Permit, Processor, Record, State
 from funnels.parcels import Parcel
@@ -20,6 +19,7 @@ from processors import paths
 from processors.contract import Send
 from processors.failures import PASSING, Failure, FailureClass
 from processors.templates import local_time
+from reliability import causes
 from reliability.delivery import sends
 from reliability.delivery.ledger import KeyState
 from reliability.models import Action, IdempotencyKey, QueueEntry
@@ -31,7 +31,6 @@ from storage.text import digest, dumps, storable
 Entries = QuerySet[QueueEntry]
 Status = QueueEntry.Status
 _NOT_PASSED = [state for state in State if state not in (State.DONE, State.FILTERED)]
-_PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
 
 
 class _Failed(NamedTuple):
@@ -67,7 +66,7 @@ def add(processor: Processor, failed: Sequence[tuple[Parcel, Failure, bool]]) ->
             key=parcel.item.key,
             failure=str(failure.cls),
             error=failure.message,
-            cause=_PARTICULARS.sub("…", failure.message)[:200],
+            cause=causes.of(failure.message),
             status=str(Status.DIVERTED if diverted else Status.OPEN),
             failed_at=now,
             closed_at=now if diverted else None,
@@ -94,7 +93,7 @@ def correct(entry: QueueEntry, changes: Mapping[str, Any], user: User | None) ->
             data = paths.replaced(data, path, value)
         if data != current.current:
             chosen.update(corrected=data)
-            _log(chosen, Action.Verb.CORRECT, user, ", ".join(changes))
+            _log(chosen, Action.Verb.CORRECT, user, ", ".join(changes), trace.difference(current.current, data))
     return True
 
 
@@ -222,8 +221,14 @@ def _settle_doubt(entries: Entries, state: IdempotencyKey.State) -> None:
             )
 
 
-def _log(entries: Entries, verb: Action.Verb, user: User | None, note: str = "") -> None:
-    shared = {"at": bulk.moment(timezone.now()), "user_id": user.pk if user else None, "note": storable(note)}
+def _log(entries: Entries, verb: Action.Verb, user: User | None, note: str = "", changes: Any = None) -> None:
+    shared = {
+        "at": bulk.moment(timezone.now()),
+        "user_id": user.pk if user else None,
+        "who": user.get_username() if user else "",
+        "note": storable(note),
+        "changes": None if changes is None else dumps(changes),
+    }
     bulk.insert(
         Action, ["entry_id", "funnel_id"], list(entries.values_list("pk", "funnel_id")), verb=str(verb), **shared
     )

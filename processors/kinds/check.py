@@ -1,5 +1,8 @@
+from typing import Any
+
 from django.utils.translation import gettext_lazy as _
 
+from processors import summaries
 from processors.contract import Item, Outcome, Step
 from processors.failures import Invalid, WrongResult
 from processors.values import conditions
@@ -11,6 +14,10 @@ class Check(Step):
     help = _("Passes on the records for which its conditions hold. The others are queued as a wrong result.")
     form = conditions.ConditionsForm
     instant = True
+
+    @classmethod
+    def summary(cls, config: dict[str, Any]) -> str:
+        return summaries.titled(cls.title, conditions.summary(config))
 
     def handle(self, item: Item) -> Outcome:
         try:

@@ -79,6 +79,8 @@ def _decide(job: Job, batch: Sequence[Parcel], results: Results) -> "_Settlement
             settlement.park(parcel, result.until, result.reason)
         else:
             settlement.changes.hand_back(parcel)
+    if isinstance(kind, Step) and kind.calls_out:
+        job.calls.log.save(job.calls.log.take(batch))
     return settlement
 
 

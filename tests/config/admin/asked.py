@@ -12,4 +12,4 @@ def said(response):
 
 def agree(web, question, *ticks):
     address = html.unescape(re.search(r'action="([^"]*)" class="consequences"', question.text)[1])
-    return web.post(address, {"asked": question.context["asked"], "include": ticks}, follow=True)
+    return web.post(address, {"question": question.context["question"], "include": ticks}, follow=True)
