@@ -1,6 +1,6 @@
 """What exists: funnels, their processors, and the links between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
@@ -325,7 +325,7 @@ class Processor(Configured):
             return secrets.unseal(self.sealed_for_versions)
         return {}
 
-    def build(self, moment: datetime | None = None) -> Kind:
+    def build(self, moment: datetime | None = None, later_steps: Iterable["Processor"] | None = None) -> Kind:
         """Its kind, ready to work. Raises Broken if it cannot be."""
         form, sealed = self.settings_form, self.secrets
         keys = inline_secrets.among(sealed)
@@ -345,14 +345,15 @@ class Processor(Configured):
             funnel_id=self.funnel_id,
             processor_id=self.pk,
             user_id=self.funnel.owner_id,
-            key_fields=self.key_fields(),
+            key_fields=self.key_fields(later_steps),
             masked={name: value for name, value in self.config.items() if value != given[name]} if keys else {},
         )
         return self.kind_class(config, context)
 
-    def key_fields(self) -> list[str]:
+    def key_fields(self, later_steps: Iterable["Processor"] | None = None) -> list[str]:
         """The fields that it computes, and that a later step makes a key of."""
-        return key_fields((self.traits, self.config), ((each.traits, each.config) for each in self._later_steps()))
+        later = self._later_steps() if later_steps is None else later_steps
+        return key_fields((self.traits, self.config), ((each.traits, each.config) for each in later))
 
     def _later_steps(self) -> Iterator["Processor"]:
         links = list(Link.objects.filter(parent__funnel_id=self.funnel_id).select_related("child"))

@@ -75,6 +75,7 @@ class Assign(LocalStep):
     help = _("Hands records to people in turn, such as leads to managers. A returning client gets the same one.")
     form = AssignForm
     summary_fields = ("among", "table")
+    instant = True
     key_settings = ("by",)
 
     def __init__(self, config: dict[str, Any], context: Context[Any]) -> None:

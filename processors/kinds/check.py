@@ -13,6 +13,7 @@ class Check(Step):
     title = _("Check")
     help = _("Passes on the records for which its conditions hold. The others are queued as a wrong result.")
     form = conditions.ConditionsForm
+    instant = True
 
     @classmethod
     def summary(cls, config: dict[str, Any]) -> str:

@@ -34,6 +34,7 @@ class Dedupe(LocalStep):
     help = _("Lets the first record with each value through, and filters out the rest. An empty value always passes.")
     form = DedupeForm
     summary_fields = ("by", "within")
+    instant = True
     key_settings = ("by",)
 
     def handle(self, item: Item) -> Outcome:

@@ -26,6 +26,7 @@ class WriteTable(LocalStep):
     help = _("Writes each record to a table inside Sluice: one row a key.")
     form = TableForm
     summary_fields = ("table",)
+    instant = True
     delivers = keeps_keys = True
     target_fields = ("table",)
 

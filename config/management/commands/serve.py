@@ -9,6 +9,7 @@ from config.management import base
 from config.server import draining, first_start, upgrades, web_server
 from funnels import sealing
 from processors import keyring
+from scheduling.triggers import intake
 from scheduling.workers import supervisor
 
 
@@ -51,5 +52,6 @@ class Command(base.Command):
         if no_workers:
             stop.wait()
         else:
+            intake.may_work.set()
             supervisor.supervise(stop)
         web.join()
