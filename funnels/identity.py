@@ -1,6 +1,5 @@
 """What an arrival is: its key, its content's hash and its version."""
 
-import json
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
@@ -14,7 +13,7 @@ from processors.failures import Invalid
 from processors.files.columns import without_idle_zeros
 from processors.templates import local_time, template
 from processors.values import dates, numbers
-from storage.text import digest, storable
+from storage.text import canonical, digest, storable
 
 # A record's marks. It has no version of its own, and sorts by that of an earlier revision:
 BORROWED_VERSION = "borrowed_version"
@@ -25,7 +24,6 @@ ECHO_OF = "echo_of"
 # Its source says `repeats: always`, so an upsert writes it even if nothing has changed:
 ALWAYS = "always"
 _BORROWED = "~"
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -61,7 +59,7 @@ def identify(arrival: Arrival, config: dict[str, Any], tz: tzinfo) -> Identity:
 def content_hash(data: paths.Data) -> str:
     """The same for the same fields in another order, or with their names spelt another way."""
     folded = {paths.fold(name): value for name, value in data.items()}
-    return digest(_canonical(folded if len(folded) == len(data) else data))
+    return digest(canonical(folded if len(folded) == len(data) else data))
 
 
 def _key(arrival: Arrival, config: dict[str, Any], tz: tzinfo) -> str:

@@ -62,6 +62,8 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
     """A row is its values for `columns`. `shared` names further columns, whose value is the same in all."""
     if not rows:
         return
+    if len(rows) > FEW:
+        columns, rows, shared = _sharing_more(columns, rows, shared)
     target, same = f"{model._meta.db_table} ({', '.join(_quoted([*columns, *shared]))})", tuple(shared.values())
     if len(rows) <= FEW:
         values = [value for row in rows for value in (*row, *same)]
@@ -72,13 +74,30 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
             # Each statement also updates SQLite's table of last ids, so one takes as many rows as divide evenly.
             size = next(size for size in range(ROWS_A_STATEMENT, 0, -1) if len(rows) % size == 0)
             groups = [list(chain(same, *rows[start : start + size])) for start in range(0, len(rows), size)]
-            # Binding a value is most of the cost, so the shared ones are bound once for each statement.
+            # The shared values are bound once for each statement.
             source = f"SELECT *{', %s' * len(same)} FROM (VALUES {_places(size, len(columns))})"
             cursor.executemany(f"INSERT INTO {target} {source}", groups)
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row((*row, *same))
+
+
+def _sharing_more(
+    columns: Sequence[str], rows: Sequence[Sequence[Any]], shared: dict[str, Any]
+) -> tuple[Sequence[str], Sequence[Sequence[Any]], dict[str, Any]]:
+    """Handing a value to the driver is most of an insert's cost, and many columns are the same in a whole batch."""
+    by_column = dict(zip(columns, zip(*rows, strict=True), strict=True))
+    # The first stays, so that there is still a row for each.
+    alike = {
+        name: values[0]
+        for name, values in list(by_column.items())[1:]
+        if values[0] == values[-1] and values.count(values[0]) == len(values)
+    }
+    varying = {name: values for name, values in by_column.items() if name not in alike}
+    # An empty column is left out: no column that can be empty has a default.
+    filled = {name: value for name, value in alike.items() if value is not None}
+    return list(varying), list(zip(*varying.values(), strict=True)), shared | filled
 
 
 def upsert(instances: Sequence[models.Model], unique: Sequence[str]) -> None:

@@ -7,12 +7,17 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+import orjson
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _encode = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=str, check_circular=False
 ).encode
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 _decode = json.JSONDecoder().raw_decode
+# orjson is five times as fast, and spells these as the standard library does. Stored hashes depend on the spelling.
+_SPELT_ALIKE = frozenset([str, int, bool, type(None)])
 
 
 def storable(text: str) -> str:
@@ -20,7 +25,26 @@ def storable(text: str) -> str:
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 
+def _quickly(value: Any, option: int = 0) -> str:
+    """The JSON of a flat record. Nothing for any other value."""
+    if type(value) is not dict or not _SPELT_ALIKE.issuperset(map(type, value.values())):
+        return ""
+    try:
+        return orjson.dumps(value, option=option).decode()
+    except TypeError:
+        return ""
+
+
+def canonical(value: Any) -> str:
+    """For hashing: with sorted names, and in ASCII."""
+    text = _quickly(value, orjson.OPT_SORT_KEYS)
+    return text if text and text.isascii() and "\x7f" not in text else _canonical(value)
+
+
 def dumps(value: Any) -> str:
+    text = _quickly(value)
+    if text:
+        return text
     try:
         text = _encode(value)
     except ValueError:

@@ -78,7 +78,8 @@ def without_idle_zeros(row: Data, text_columns: Sequence[str]) -> Data:
     bare = {
         name: value.rstrip("0").rstrip(".")
         for name, value in row.items()
-        if isinstance(value, str) and _ENDS_IN_ZERO.fullmatch(value) and not _names_identifier(name)
+        if isinstance(value, str) and "." in value and value[-1] == "0"
+        if _ENDS_IN_ZERO.fullmatch(value) and not _names_identifier(name)
         if fold(name) not in map(fold, text_columns)
     }
     return row | bare if bare else row
