@@ -14,7 +14,8 @@ test: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-# Takes 40 minutes or more. For a part: make bench ARGS="--database sqlite --only bulk event"
+# Takes about half an hour on a quiet machine. ARGS=--quick takes under ten minutes; ARGS=--all adds the long measures.
+# For a part: make bench ARGS="--database sqlite --only bulk event"
 bench: .venv/.dev .venv/peer/.ready
 	$(BIN)/python -m tests.benchmarks --peer .venv/peer/bin/python $(ARGS)
 

@@ -1,1 +1,1 @@
-"""`make bench`: Sluice as users run it, beside the bare drivers and a peer."""
+"""`make bench`: Sluice as users run it, beside the bare drivers, its last release and two peers."""

@@ -1,6 +1,7 @@
 """The workload: 300-byte leads, a tenth of which have no amount."""
 
 import csv
+import uuid
 
 
 def lead(number):
@@ -14,15 +15,20 @@ def lead(number):
     }
 
 
+def lead_with_uuid(number):
+    """Such keys are scattered over an index, where numbers sit together."""
+    return {**lead(number), "id": str(uuid.uuid5(uuid.NAMESPACE_OID, str(number)))}
+
+
 def kept(count):
     return sum(1 for number in range(count) if number % 10)
 
 
-def write_csv(path, numbers):
+def write_csv(path, numbers, make=lead):
     with path.open("w", newline="") as stream:
         writer = csv.DictWriter(stream, list(lead(0)))
         writer.writeheader()
-        writer.writerows(map(lead, numbers))
+        writer.writerows(map(make, numbers))
 
 
 def steps(table):

@@ -1,24 +1,18 @@
 """Each measure takes a fresh installation, checks what was delivered, and returns its figures by name."""
 
 import json
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import count
 
-from storage import sql
-from tests.benchmarks.leads import kept, lead, steps
+from tests.benchmarks.events import p95
+from tests.benchmarks.leads import kept, lead, lead_with_uuid, steps
 from tests.driver import DEAL, SAVE, step
 from tests.fakes.crm import FakeCrm
 from tests.processes import wait_for
 
 BULK = 100_000
-EVENTS = 100
-
-
-def p95(values):
-    return statistics.quantiles(values, n=20)[-1]
 
 
 def post(line, path, number):
@@ -30,8 +24,8 @@ def post(line, path, number):
     return time.perf_counter() - began
 
 
-def bulk(site, records=BULK):
-    site.load_file("bulk", records)
+def bulk(site, records, make=lead):
+    site.load_file("bulk", records, make=make)
     seconds = 0
     # One trigger reads 200,000 at most.
     while site.value("SELECT coalesce(sum(received), 0) FROM funnels_daytotal") < records:
@@ -41,23 +35,8 @@ def bulk(site, records=BULK):
     return {"records a second": records / seconds, "seconds": seconds, "largest process, MB": peak}
 
 
-def million(site):
-    return bulk(site, 10 * BULK)
-
-
-def event(site):
-    path, line, times = site.load_hook("event"), site.line(), []
-    # The first few find each worker cold.
-    for number in range(-20, EVENTS):
-        began = time.time()
-        post(line, path, number * 10 + 1)
-        # The end is read afterwards: watching for it would take one of the cores.
-        time.sleep(0.2 + number % 7 / 1000)
-        wait_for(lambda: not site.is_busy("event"))
-        assert site.value("SELECT count(*) FROM processors_row") == number + 21
-        ended = sql.instant(site.value("SELECT CAST(max(finished_at) AS text) FROM funnels_run"))
-        times.append((ended.timestamp() - began) * 1000)
-    return {"p50, ms": statistics.median(times[20:]), "p95, ms": p95(times[20:])}
+def million(site, records):
+    return bulk(site, records, lead_with_uuid)
 
 
 def intake(site, posts=4000, senders=8):
@@ -101,7 +80,7 @@ def python(site, records=50_000):
     site.load_file("code", records, [{"name": "own", "kind": "python", "config": {"code": code}}, *steps("code")[1:]])
     whole = site.run("code")
     site.check("code", records)
-    assert site.value('SELECT count(*) FROM processors_row WHERE data LIKE \'%"email":"lead%\'') == kept(records)
+    assert site.rows() == kept(records)
     runs = [run for run in json.loads(site.command("runs", "code", "--json")) if run["processor"] == "own"]
     spans = [datetime.fromisoformat(run["finished_at"]) - datetime.fromisoformat(run["started_at"]) for run in runs]
     at_step = sum(span.total_seconds() for span in spans)
@@ -128,18 +107,3 @@ def slots(site, funnels=1000):
         return site.inside("lateness", many)
 
     return {"a lone slot starts after, s": fire(1)["started"], "1,000 are queued after, s": fire(funnels)["queued"]}
-
-
-def idle(site, seconds=120):
-    site.stop()
-    site.db.execute("DELETE FROM reliability_mark")
-    ready = site.start()
-    time.sleep(10)
-    before = site.cpu_seconds()
-    time.sleep(seconds)
-    share = 100 * (site.cpu_seconds() - before) / seconds
-    return {"PSS, MB": sum(site.megabytes("smaps_rollup", "Pss")), "% of a core": share, "ready after, s": ready}
-
-
-# With how many times each is repeated.
-MEASURES = {bulk: 3, event: 3, intake: 3, contention: 1, upsert: 1, python: 3, million: 1, large: 1, slots: 1, idle: 1}

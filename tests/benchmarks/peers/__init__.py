@@ -1,0 +1,1 @@
+"""Other systems that do the same three steps. The modules named for them run in the peers' own venv."""
