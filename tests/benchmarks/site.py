@@ -202,12 +202,20 @@ class Site:
     def processes(self):
         return [pid for each in self.services for pid in (each.popen.pid, *descendants(each.popen.pid))]
 
+    def _proc_texts(self, file):
+        texts = []
+        for pid in self.processes():
+            # A worker may be replaced at this very moment.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                texts.append(Path(f"/proc/{pid}/{file}").read_text())
+        return texts
+
     def megabytes(self, file, line):
         """For each of its processes, a figure from /proc. One that has just ended has none."""
-        texts = [Path(f"/proc/{pid}/{file}").read_text() for pid in self.processes()]
+        texts = self._proc_texts(file)
         return [int(text.partition(f"\n{line}:")[2].split()[0]) / 1024 for text in texts if f"\n{line}:" in text]
 
     def cpu_seconds(self):
         """With that of the workers which have since been replaced."""
-        stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self.processes()]
+        stats = [text.rpartition(")")[2].split() for text in self._proc_texts("stat")]
         return sum(int(ticks) for each in stats for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
