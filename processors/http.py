@@ -66,7 +66,11 @@ class Reply:
         return self.exact_text() or self.body.decode(self.charset or "utf-8", "replace")
 
     def json(self) -> Any:
-        """The body as JSON, or None if it is not."""
+        """The body as JSON, or None if it is not. It is read once, so change only a copy."""
+        return self._parsed
+
+    @cached_property
+    def _parsed(self) -> Any:
         with suppress(ValueError, RecursionError):
             try:
                 # JSON is UTF-8 by its standard, and many servers label it Latin-1 all the same.
@@ -223,7 +227,8 @@ def request(
 def _open(method: str, url: str, headers: Mapping[str, str], body: bytes | None, route: Route) -> Any:
     if route.proxy:
         network.check_every_address(urllib3.util.parse_url(url).host or "")
-    return _pools(os.getpid(), route.ca_certificate, route.proxy, route.proxy_login).urlopen(
+    pools = _pools(os.getpid(), route.ca_certificate, route.proxy, route.proxy_login)
+    return pools.urlopen(
         method,
         url,
         # As UTF-8, since http.client would refuse any value outside Latin-1.

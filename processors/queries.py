@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from processors.models import Connection, Row, Table
+from processors.models import Row, Table
 from storage import bulk, sql
 
 
@@ -18,11 +18,6 @@ class StoredRow(NamedTuple):
     writer: int
     rank: str
     id: int | None
-
-
-def connection_by_id(connection_id: int) -> Connection:
-    [found] = sql.select(Connection, "processors_connection.id = %s", connection_id)
-    return found
 
 
 def table_named(name: str) -> Table | None:

@@ -1,4 +1,5 @@
 import re
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs, parse_qsl, unquote
 
@@ -167,8 +168,7 @@ class HttpUpsert(SyncUpsert):
         return {root: write.payload} if root else write.payload
 
     def find(self, item: Item) -> str:
-        content = self._search(item)
-        id_path = self._own_path(item, content)
+        content, id_path = self._look_up(item)
         return self._id(paths.find(content, id_path), "found_id") if id_path else ""
 
     def create(self, write: Write) -> Receipt:
@@ -205,8 +205,7 @@ class HttpUpsert(SyncUpsert):
     def _held(self, item: Item, remote_id: str) -> paths.Data | None:
         if self.config["read_path"] and remote_id:
             return self._read(item, self._path("read_path", item, remote_id))
-        content = self._search(item)
-        id_path = self._own_path(item, content)
+        content, id_path = self._look_up(item)
         if id_path is None:
             return None
         holder, _dot, id_name = id_path.rpartition(".")
@@ -235,10 +234,19 @@ class HttpUpsert(SyncUpsert):
         is_xml = self._body(item).format == "xml"
         return self.context.service.call("GET", path, headers=self._headers(item), trusting=True, xml=is_xml)
 
-    def _own_path(self, item: Item, content: Any) -> str | None:
-        written, filled = self.config["find_path"], self._path("find_path", item)
-        fixed = parse_qsl(written.partition("?")[2])
-        filters = dict(pair for pair in parse_qsl(filled.partition("?")[2]) if pair not in fixed)
+    @cached_property
+    def _fixed_filters(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.config["find_path"].partition("?")[2])
+
+    def _look_up(self, item: Item) -> tuple[Any, str | None]:
+        """What the search gave, and where that holds the record's id."""
+        filled = self._path("find_path", item)
+        content = self._search(item, filled)
+        return content, self._own_path(item, filled, content)
+
+    def _own_path(self, item: Item, filled: str, content: Any) -> str | None:
+        written = self.config["find_path"]
+        filters = dict(pair for pair in parse_qsl(filled.partition("?")[2]) if pair not in self._fixed_filters)
         asked = [*filters.values(), *map(unquote, filled.partition("?")[0].split("/"))]
         by_key = "meta.key" in written or item.key in asked
         return Search(self.config["found_id"], self.config["key_field"], item.key, by_key, filters).own_path(content)
@@ -256,9 +264,9 @@ class HttpUpsert(SyncUpsert):
         # What was created is there all the same, and the next search finds it.
         return "" if isinstance(found, dict | list) else as_text(found)
 
-    def _search(self, item: Item) -> Any:
+    def _search(self, item: Item, path: str) -> Any:
         try:
-            reply = self._get(item, self._path("find_path", item))
+            reply = self._get(item, path)
         except NotFound:
             # 404 means "no such record" only where the path names the record. Elsewhere the path
             # is wrong, and taking that for a miss would create a copy on every try.

@@ -222,12 +222,13 @@ class WebService(Service):
                 route=self.route,
                 limit=outgoing.limit,
             )
+            if not (300 <= reply.status < 400 and "Location" in reply.headers):
+                return replace(reply, url=request.url)
             try:
-                target = urljoin(request.url, reply.headers.get("Location", ""))
+                target = urljoin(request.url, reply.headers["Location"])
             except ValueError:
                 return reply
-            repeatable = request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)
-            if not (300 <= reply.status < 400 and "Location" in reply.headers and repeatable):
+            if not (request.method == "GET" or (reply.status in (307, 308) and origin(target) == home)):
                 return replace(reply, url=request.url)
             if origin(target) != home and self._holds_credentials(target):
                 break

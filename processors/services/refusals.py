@@ -18,13 +18,14 @@ def complaints(content: Any, sent: Any = None) -> Data:
     """The fields of a reply that say that the call failed. `sent` is what a call that writes has sent."""
     if isinstance(content, list) and len(content) == 1 and isinstance(sent, dict):
         content = content[0]
-    if not isinstance(content, dict) or _is_record(content, sent):
+    if not isinstance(content, dict):
         return {}
-    return {
+    found = {
         name: value
         for name, value in content.items()
         if _complains(name, value, content) and not _is_echo(name, content, sent)
     }
+    return {} if found and _is_record(content, sent) else found
 
 
 def say_not_found(found: Data) -> bool:

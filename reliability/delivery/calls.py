@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from datetime import datetime
 from queue import Empty, SimpleQueue
@@ -19,6 +20,7 @@ from funnels.parcels import Parcel, Result, Sent, Wait
 from processors.contract import Outcome, Step
 from processors.failures import Failure, FailureClass, Internal, Postponed, Unavailable
 from reliability.delivery import rate_limits
+from reliability.delivery.commits import Commits
 from reliability.delivery.pace import Pace
 from reliability.evidence.calls import CallLog, settings_for
 from reliability.models import Purpose
@@ -92,7 +94,7 @@ class Calls:
 
         return self.make([[parcel] for parcel in parcels], call)
 
-    def make(self, parts: Sequence[Part], call: Callable[[Part], Results]) -> Results:
+    def make(self, parts: Sequence[Part], call: Callable[[Part], Results], commits: Commits | None = None) -> Results:
         """Apply `call` to each part. Parts that are not reached have no result, and keep waiting."""
         # Counted from the first call, or a batch that is slow to prepare would never make one.
         self._deadline = self._deadline or time.monotonic() + BATCH_SECONDS
@@ -109,10 +111,10 @@ class Calls:
                     return
                 results.update(self._make_one(part, call))
 
-        def work_in_thread(shared: SharedConnection) -> None:
+        def in_thread(task: Callable[[], None]) -> None:
             try:
                 with shared.borrowed():
-                    work()
+                    task()
             except BaseException:
                 self.lease.stop()
                 raise
@@ -124,10 +126,10 @@ class Calls:
             return results
         # This thread only waits meanwhile, and the ledger's transactions would take turns anyway.
         shared = SharedConnection.of_this_thread()
-        with ThreadPoolExecutor(threads) as pool:
+        with commits.shared(in_thread) if commits else nullcontext(), ThreadPoolExecutor(threads) as pool:
             try:
                 # Each thread needs the run's log context, and its zone for templates.
-                for future in [pool.submit(copy_context().run, work_in_thread, shared) for _thread in range(threads)]:
+                for future in [pool.submit(copy_context().run, in_thread, work) for _thread in range(threads)]:
                     future.result()
             except BaseException:
                 self.lease.stop()
@@ -160,8 +162,8 @@ class Calls:
         failures = [each for each in results if isinstance(each, Failure) and each.called]
         passed = any(isinstance(each, Outcome) and not (isinstance(each, Sent) and each.repeat) for each in results)
         limited = next((each for each in failures if each.cls == FailureClass.RATE_LIMITED), None)
-        if limited and self.processor.connection_id:
-            rate_limits.pause(self.processor.connection_id, limited.retry_after)
+        if limited:
+            self.gate.pause(limited.retry_after)
         with self._lock:
             if self.tokens_left is not None:
                 self.tokens_left -= sum(each.tokens for each in results if isinstance(each, Outcome | Failure))

@@ -1,13 +1,10 @@
 """The idempotency ledger: what blind sends and upserts share."""
 
-import logging
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
-from django import db
 from django.contrib.auth.models import User
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -20,6 +17,7 @@ from funnels.parcels import Parcel, Result, Sent, Wait
 from processors.contract import Effect, Receipt
 from reliability import queries
 from reliability.delivery.calls import Calls, Part, Results, as_result
+from reliability.delivery.commits import Begun, Commits
 from reliability.delivery.pace import Pace
 from reliability.evidence import acts
 from reliability.evidence.calls import CallLog
@@ -28,7 +26,6 @@ from storage import bulk
 from storage.locks import Lock, locked
 from storage.text import digest, storable
 
-logger = logging.getLogger(__name__)
 KeyState = IdempotencyKey.State
 BUSY_WAIT = timedelta(seconds=5)
 # By parcel id, this step's line for it.
@@ -51,6 +48,7 @@ class Delivery:
     lease: Lease
     pace: Pace
     log: CallLog
+    commits: Commits
 
     def __init__(self, kind: Effect, processor: Processor) -> None:
         self.effect, self.processor = kind, processor
@@ -75,6 +73,10 @@ class Delivery:
     def parts(self, parcels: Sequence[Parcel]) -> Sequence[Part]:
         size = self.pace.part_size(self.effect)
         return [parcels[start : start + size] for start in range(0, len(parcels), size)]
+
+    def begin(self, parts: Sequence[Part]) -> list[Begun]:
+        """Mark the keys of each part's call as begun, and save them. The ledger is locked."""
+        raise NotImplementedError
 
     def call(self, part: Part) -> Results:
         raise NotImplementedError
@@ -108,14 +110,25 @@ class Delivery:
 
     def deliver(self, parcels: Sequence[Parcel], calls: Calls) -> Results:
         self.lease, self.run_id = calls.lease, calls.lease.run.pk
-        self.pace, self.log = calls.pace, calls.log
+        self.pace, self.log, self.commits = calls.pace, calls.log, Commits(self)
         results = self.prepare(parcels)
         # In rounds, so that one key is never in two calls at once.
         while left := [parcel for parcel in parcels if parcel.id not in results]:
             this_round = self.first_of_each_key(self.needing_calls(left, results))
-            results |= calls.make(self.parts(this_round), self._signed_in_call)
+            results |= calls.make(self.parts(this_round), self._signed_in_call, self.commits)
+            results |= self._not_stored()
             if any(parcel.id not in results for parcel in this_round):
                 break
+        return results
+
+    def _not_stored(self) -> Results:
+        """The results of those whose outcome could not be stored. Raises an error that concerns the whole run."""
+        results: Results = {}
+        while self.commits.errors:
+            parcel_id, error = self.commits.errors.popitem()
+            if not isinstance(error, Exception):
+                raise error
+            results[parcel_id] = as_result(error, self.processor)
         return results
 
     def _signed_in_call(self, part: Part) -> Results:
@@ -144,7 +157,7 @@ class Delivery:
         for parcel in parcels:
             key_digest = digest(self.keys[parcel.id])
             if key_digest not in found:
-                found[key_digest] = IdempotencyKey(processor_id=self.processor.pk, digest=key_digest)
+                found[key_digest] = queries.new_line(self.processor.pk, key_digest)
             lines[parcel.id] = found[key_digest]
             lines[parcel.id].key = self.keys[parcel.id]
         return lines
@@ -169,19 +182,12 @@ class Delivery:
         note = _("Superseded by a newer revision.") if superseded else _("Already sent.")
         return Sent(made.data, note=note, remote_id=line.remote_id, repeat=True, superseded=superseded)
 
-    def _ledger_locked(self) -> AbstractContextManager[None]:
+    def ledger_locked(self) -> AbstractContextManager[None]:
         return self.lease.fenced()
 
-    def record(self, lines: Iterable[IdempotencyKey], called: Sequence[Parcel] = ()) -> None:
-        """Store what the calls came to. It is worth waiting out a restart of the database for this."""
-        lines, tried = list(lines), self.log.take(called)
-
-        def write() -> None:
-            with self._ledger_locked():
-                self.save_outcomes(lines)
-                self.log.save(tried)
-
-        _insisting(write, self.lease)
+    def record(self, lines: Iterable[IdempotencyKey], called: Sequence[Parcel]) -> None:
+        """Have what the calls came to stored."""
+        self.commits.end(list(lines), called)
 
     def save_outcomes(self, lines: Sequence[IdempotencyKey]) -> None:
         save(lines)
@@ -191,18 +197,11 @@ def save(lines: Iterable[IdempotencyKey]) -> None:
     now, distinct = timezone.now(), {(line.processor_id, line.digest): line for line in lines}
     for line in distinct.values():
         line.updated_at = now
-    bulk.upsert(list(distinct.values()), unique=["processor_id", "digest"])
+    queries.save_lines(distinct.values())
 
 
-def _insisting(write: Callable[[], None], lease: Lease) -> None:
-    while True:
-        try:
-            return write()
-        except (db.OperationalError, db.InterfaceError) as error:
-            logger.warning("Run %s could not store an outcome, and will try again: %s", lease.run.pk, error)
-            db.connection.close()
-            time.sleep(0.5)
-            lease.check()
+def results_of(part: Part, results: Results) -> Results:
+    return {parcel.id: results[parcel.id] for parcel in part if parcel.id in results}
 
 
 def add(processor: Processor, key: str, user: User | None) -> IdempotencyKey:

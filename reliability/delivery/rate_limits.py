@@ -1,5 +1,6 @@
 """A connection under stress: its rate limit, its pauses and its health, shared by all workers."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,23 +12,25 @@ from django.utils import timezone
 
 from funnels.models import Processor, Reason
 from funnels.parcels import Wait
-from processors import queries
 from processors.contract import Kind
 from processors.failures import Failure, FailureClass
 from processors.models import Connection
+from reliability import queries
 from reliability.delivery import retries
 from storage.locks import Lock, locked
 
 LONGEST_WAIT_IN_PLACE = timedelta(seconds=10)
 # With no limit of its own, a slowed connection is back to full speed once its rate has doubled to this.
 UNLIMITED_RATE = 64.0
+# Calls that start within this time share one look at a connection that has no limit and no pause.
+LOOK_LASTS_SECONDS = 0.02
 
 
 class Paused(Wait):
     """The service has asked for no calls until then."""
 
 
-def rate(connection: Connection, now: datetime) -> float | None:
+def rate(connection: Connection | queries.Limits, now: datetime) -> float | None:
     """Calls a second: lowered after a pause, and doubling with each quiet minute."""
     limit = connection.calls_per_second
     if connection.slowed_rate is None or connection.paused_until is None:
@@ -80,6 +83,14 @@ class Gate:
     ) -> None:
         self.connection_id, self.check, self.sleep = connection_id, check, sleep
         self._thread = threading.local()
+        self._looking = threading.Lock()
+        # When the latest look began that found no limit, and when this run was last told to pause.
+        self._open_at = self._paused_at = -math.inf
+
+    def pause(self, retry_after: float | None) -> None:
+        if self.connection_id:
+            pause(self.connection_id, retry_after)
+            self._paused_at = time.monotonic()
 
     def enter(self) -> None:
         """Wait for the turn of a packet's first call, or raise Wait if it is far off.
@@ -104,7 +115,7 @@ class Gate:
         return getattr(self._thread, "waited", 0.0)
 
     def _take_turn(self, *, patient: bool) -> None:
-        if self.connection_id is None or rate(self._unpaused(), timezone.now()) is None:
+        if self.connection_id is None or self._is_open():
             return
         with locked(Lock.CONNECTION, self.connection_id):
             connection, now = Connection.objects.get(pk=self.connection_id), timezone.now()
@@ -120,8 +131,20 @@ class Gate:
             self.sleep(max((turn - timezone.now()).total_seconds(), 0))
             self._unpaused()
 
-    def _unpaused(self) -> Connection:
-        connection = queries.connection_by_id(self.connection_id or 0)
+    def _is_open(self) -> bool:
+        stale_at = time.monotonic() - LOOK_LASTS_SECONDS
+        # In turns, so that one thread's look serves those that come meanwhile.
+        with self._looking:
+            if self._open_at > max(stale_at, self._paused_at):
+                return True
+            began = time.monotonic()
+            if rate(self._unpaused(), timezone.now()) is not None:
+                return False
+            self._open_at = began
+            return True
+
+    def _unpaused(self) -> queries.Limits:
+        connection = queries.limits_of(self.connection_id or 0)
         if connection.paused_until and connection.paused_until > timezone.now():
             raise Paused(connection.paused_until, Reason.LIMIT)
         return connection

@@ -18,6 +18,7 @@ from processors.failures import Conflict, Failure, Invalid, Unavailable, Unknown
 from processors.values import periods
 from reliability.delivery import ledger, pieces
 from reliability.delivery.calls import Part, Results, as_result
+from reliability.delivery.commits import Begun
 from reliability.delivery.ledger import KeyState, Lines
 from reliability.models import IdempotencyKey, Purpose
 from storage import bulk
@@ -68,7 +69,8 @@ class BlindDelivery(ledger.Delivery):
 
     def sift(self, parcels: Sequence[Parcel], lines: Lines, results: Results) -> list[Parcel]:
         live = self.other_live_runs(lines.values())
-        overtaken = parts.overtaken(self.processor, parcels, removals_only=True)
+        has_removals = any(parcel.removed_part for parcel in parcels)
+        overtaken = parts.overtaken(self.processor, parcels, removals_only=True) if has_removals else {}
         self._sift_replayed([parcel for parcel in parcels if parcel.replay], lines, results)
         for parcel in parcels:
             line = lines[parcel.id]
@@ -156,25 +158,32 @@ class BlindDelivery(ledger.Delivery):
         unbundled = groups.pop("", [])
         return [*groups.values(), *super().parts(unbundled)]
 
-    def call(self, part: Part) -> Results:
+    def begin(self, parts: Sequence[Part]) -> list[Begun]:
+        parcels = [parcel for part in parts for parcel in part]
         results: Results = {}
-        with self.lease.fenced():
-            if self.lease.should_stop:
-                return results
-            lines = self.lines(part)
-            if not (members := self._safe_together(self.sift(part, lines, results), lines, results)):
-                return results
-            before = {parcel.id: lines[parcel.id].state for parcel in members}
-            for parcel in members:
-                self.mark_begun(parcel, lines[parcel.id])
-            if self.kind.gathers:
-                lines[members[0].id].reply = [self._share(parcel) for parcel in members]
-            ledger.save(lines[parcel.id] for parcel in members)
-            call_key = self._call_key(members, lines)
-            bundle = call_key if self.kind.part_size > 1 else ""
-            if any(parcel.bundle != bundle for parcel in members):
-                packets.by_id([parcel.id for parcel in members]).update(bundle=bundle)
+        lines = self.lines(parcels)
+        self.sift(parcels, lines, results)
+        begun = [self._begin(part, lines, ledger.results_of(part, results)) for part in parts]
+        ledger.save(lines[parcel.id] for each in begun for parcel in each.members)
+        return begun
 
+    def _begin(self, part: Part, lines: Lines, results: Results) -> Begun:
+        members = self._safe_together([parcel for parcel in part if parcel.id not in results], lines, results)
+        before = {parcel.id: lines[parcel.id].state for parcel in members}
+        for parcel in members:
+            self.mark_begun(parcel, lines[parcel.id])
+        if members and self.kind.gathers:
+            lines[members[0].id].reply = [self._share(parcel) for parcel in members]
+        bundle = self._call_key(members, lines) if self.kind.part_size > 1 else ""
+        if any(parcel.bundle != bundle for parcel in members):
+            packets.by_id([parcel.id for parcel in members]).update(bundle=bundle)
+        return Begun(results, members, lines, before)
+
+    def call(self, part: Part) -> Results:
+        results, members, lines, before = self.commits.begin(part)
+        if not members:
+            return results
+        call_key = self._call_key(members, lines)
         for parcel, answer in zip(members, self._send(members, lines, call_key), strict=True):
             results[parcel.id] = self._conclude(parcel, lines[parcel.id], answer, before[parcel.id])
         self.record((lines[parcel.id] for parcel in members), members)
@@ -201,7 +210,7 @@ class BlindDelivery(ledger.Delivery):
             line, calls = lines[members[0].id], self.kind.pieces(self.payloads[members[0].id])
             if len(calls) > 1 or pieces.are_begun(line):
                 send = partial(self.kind.send, key=call_key)
-                return [pieces.send(calls, line, send, partial(self.record, [line]))]
+                return [pieces.send(calls, line, send, partial(self.commits.save, line))]
             return self.kind.send_many([self.payloads[parcel.id] for parcel in members], call_key)
 
         try:

@@ -19,6 +19,7 @@ from processors.paths import Data
 from reliability import queries
 from reliability.delivery import ledger
 from reliability.delivery.calls import Calls, Part, Results, as_result
+from reliability.delivery.commits import Begun
 from reliability.delivery.ledger import KeyState, Lines
 from reliability.delivery.things import SEARCH_LAG, Thing, content_of
 from reliability.models import IdempotencyKey, Purpose
@@ -76,7 +77,7 @@ class UpsertDelivery(ledger.Delivery):
         return list(first.values())
 
     @contextmanager
-    def _ledger_locked(self) -> Iterator[None]:
+    def ledger_locked(self) -> Iterator[None]:
         with self.lease.fenced(), locked(Lock.RECEIVER, self.processor.connection_id or 0):
             yield
 
@@ -97,7 +98,7 @@ class UpsertDelivery(ledger.Delivery):
         return lines
 
     def needing_calls(self, parcels: Sequence[Parcel], results: Results) -> list[Parcel]:
-        with self._ledger_locked():
+        with self.ledger_locked():
             lines = self.lines(parcels)
             left = self.sift(parcels, lines, results)
             ledger.save(lines.changed)
@@ -107,7 +108,8 @@ class UpsertDelivery(ledger.Delivery):
         assert isinstance(lines, _Lines)
         every_line = [line for of_thing in lines.of_thing.values() for line in of_thing]
         live = self.other_live_runs(every_line)
-        results |= parts.overtaken(self.processor, parcels)
+        if any(parcel.part for parcel in parcels):
+            results |= parts.overtaken(self.processor, parcels)
         # A part that has come back must be written after its removal, not before.
         back = [
             each
@@ -131,7 +133,12 @@ class UpsertDelivery(ledger.Delivery):
         return Thing(lines[parcel.id], lines.of_thing[self.things[parcel.id]], self.generation)
 
     def _without_call(self, parcel: Parcel, lines: _Lines) -> Result:
-        thing, own, rank = self._thing(parcel, lines), lines[parcel.id], parcel.item.rank
+        own, rank = lines[parcel.id], parcel.item.rank
+        if own.pk is None and own.state == KeyState.OPEN and len(lines.of_thing[own.thing]) == 1:
+            # The ledger has never heard of it.
+            self.payloads[parcel.id] = self.made[parcel.id]
+            return None
+        thing = self._thing(parcel, lines)
         if any(line.state == KeyState.BEGUN for line in thing.lines):
             return ledger.busy()
         if own.state == KeyState.DONE and own.rank == rank:
@@ -174,15 +181,19 @@ class UpsertDelivery(ledger.Delivery):
         ledger.note_replay(parcel, own)
         lines.changed.append(own)
 
-    def call(self, part: Part) -> Results:
+    def begin(self, parts: Sequence[Part]) -> list[Begun]:
+        parcels = [parcel for part in parts for parcel in part]
         results: Results = {}
-        with self._ledger_locked():
-            if self.lease.should_stop:
-                return results
-            lines = self.lines(part)
-            members = self.sift(part, lines, results)
-            before = {parcel.id: self._begin(parcel, lines) for parcel in members}
-            ledger.save([*lines.changed, *(lines[parcel.id] for parcel in members)])
+        lines = self.lines(parcels)
+        before = {parcel.id: self._begin(parcel, lines) for parcel in self.sift(parcels, lines, results)}
+        ledger.save([*lines.changed, *(lines[parcel_id] for parcel_id in before)])
+        return [
+            Begun(ledger.results_of(part, results), [each for each in part if each.id in before], lines, before)
+            for part in parts
+        ]
+
+    def call(self, part: Part) -> Results:
+        results, members, lines, before = self.commits.begin(part)
         if not members:
             return results
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, unquote_plus, urlsplit
 
@@ -65,6 +65,8 @@ class CallLog:
         self._lock = threading.Lock()
         # By parcel id.
         self._unsaved: dict[int, Tried] = {}
+        # Most calls of a run carry the same secrets.
+        self._masker = lru_cache(maxsize=4)(Masker)
 
     @cached_property
     def _step_secrets(self) -> list[str]:
@@ -112,7 +114,7 @@ class CallLog:
             return
         made = made if len(made) <= MOST_CALLS else [made[0], *made[1 - MOST_CALLS :]]
         secrets = [*self._step_secrets, *(service.secrets if service else [])]
-        masker = Masker([*secrets, *(value for each in made for value in masking.credentials(each))])
+        masker = self._masker((*secrets, *(value for each in made for value in masking.credentials(each))))
         is_shared = len(answered) > 1
         over_http = [_told(each, str(settings.get("url", "")), masker, is_shared) for each in made]
         common = {"purpose": purpose.value, **({"records": len(answered)} if is_shared else {})}

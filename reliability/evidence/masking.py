@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from processors.net.exchanges import Exchange
@@ -14,7 +15,8 @@ LONGEST = 2000
 # Only so much is read. It is well over `LONGEST`, since decoding shortens a text and a secret must be found whole.
 READ = 24_000
 _SECRET_WORD = r"token|secret|passw(?:or)?d|pwd|api[_-]?key|access[_-]?key|private[_-]?key|authorization|signature"
-_MENTION = re.compile(_SECRET_WORD, re.IGNORECASE)
+# For folded text, which is searched several times faster than with IGNORECASE.
+_MENTION = re.compile(_SECRET_WORD)
 # In JSON, in a form or a query, and in XML. A count such as "total_tokens" is not one.
 _NAMED = [
     re.compile(rf'((?:{_SECRET_WORD})"\s*:\s*")(?:[^"\\]|\\.)+', re.IGNORECASE),
@@ -39,7 +41,7 @@ class Masker:
     def hide(self, text: str) -> str:
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)
-        if _MENTION.search(text):
+        if _MENTION.search(text.casefold()):
             for pattern in _NAMED:
                 text = pattern.sub(rf"\g<1>{MASK}", text)
         return text
@@ -59,10 +61,15 @@ def credentials(exchange: Exchange) -> list[str]:
     """What looks like one in its headers or its query, wherever it was typed. A reply may echo it."""
     found = []
     for name, value in exchange.headers.items():
-        if _SECRET_HEADER.search(name):
+        if _is_secret_header(name):
             found += [value, value.rpartition(" ")[2]]
-    query = parse_qsl(urlsplit(exchange.url).query)
+    query = parse_qsl(urlsplit(exchange.url).query) if "?" in exchange.url else []
     return found + [value for name, value in query if _SECRET_PARAMETER.search(name)]
+
+
+@lru_cache(maxsize=256)
+def _is_secret_header(name: str) -> bool:
+    return bool(_SECRET_HEADER.search(name))
 
 
 def _in_json(text: str) -> str:

@@ -53,7 +53,7 @@ class SyncDelivery(UpsertDelivery):
         return super().prepare(parcels)
 
     @contextmanager
-    def _ledger_locked(self) -> Iterator[None]:
+    def ledger_locked(self) -> Iterator[None]:
         """Both receivers' locks, or the two directions could begin at once, each unaware of the other."""
         connections = {self.processor.connection_id or 0, *(each.connection_id for each in self.standings.values())}
         with self.lease.fenced(), locked(Lock.RECEIVER, *connections):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -89,7 +90,12 @@ class Body:
     @classmethod
     def of(cls, setting: str, template: str, own_headers: Mapping[str, str], service: Http) -> "Body":
         own = headers.value_of(own_headers, "Content-Type")
-        shared = headers.value_of(service.headers, "Content-Type")
+        return cls._for_types(setting, template, own, headers.value_of(service.headers, "Content-Type"))
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _for_types(cls, setting: str, template: str, own: str, shared: str) -> "Body":
+        """`own` is the step's Content-Type, and `shared` the connection's."""
         chosen = _format(setting, own or shared)
         # The connection's type is for the steps whose format it fits.
         fits = bodies.format_of(shared) in ("", chosen) and (chosen != "multipart" or bodies.format_of(shared))
@@ -97,7 +103,7 @@ class Body:
         usual = f"application/xml; charset={declared}" if declared else bodies.CONTENT_TYPES[chosen]
         return cls(chosen, own or (shared if fits else "") or usual, template)
 
-    @property
+    @cached_property
     def charset(self) -> str:
         declared = charsets.declared_in_xml(self.template.encode()) if self.format == "xml" else ""
         return headers.charset(self.content_type) or declared
