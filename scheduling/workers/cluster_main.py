@@ -1,6 +1,5 @@
-"""The first process of a supervised cluster. It loads the code, and then is django-q2's sentinel."""
+"""The first process of a supervised cluster. It is django-q2's sentinel."""
 
-import gc
 import os
 import shutil
 import signal
@@ -15,22 +14,29 @@ from typing import Any
 import django
 
 from scheduling.workers.heartbeat import STOP_SECONDS, Vitals
+from scheduling.workers.preloading import preload
 
-RESTED_SECONDS = 600
+RESTED_SECONDS = 30
 
 
 class Renewal:
-    """Replaces a worker that has only the tick to do. A new fork shares nearly all its memory; a used one, little."""
+    """Replaces a used worker once it has rested. A new fork shares nearly all its memory; a used one, little.
+
+    django-q2 replaces a worker only after a task. The canary's tasks come to each idle worker in turn.
+    """
 
     def __init__(self) -> None:
         self.worked_at = float("-inf")
+        self.is_used = False
 
     def after_task(self, task: dict[str, Any], **_: object) -> None:
         from django_q.conf import Conf
 
+        if task["func"] in ("scheduling.tasks.work", "scheduling.tasks.tick"):
+            self.is_used = True
         if task["func"] == "scheduling.tasks.work":
             self.worked_at = time.monotonic()
-        elif task["func"] == "scheduling.tasks.tick" and time.monotonic() - self.worked_at > RESTED_SECONDS:
+        elif self.is_used and time.monotonic() - self.worked_at > RESTED_SECONDS:
             # django-q2 replaces a worker that is over this many kilobytes.
             Conf.MAX_RSS = 1
 
@@ -40,7 +46,7 @@ def _die_with_supervisor(vitals: Vitals) -> None:
     if os.fork():
         return
     try:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(0, 1)
         vitals.ask_to_stop()
         deadline = time.monotonic() + STOP_SECONDS
         while vitals.may_finish(deadline):
@@ -56,18 +62,14 @@ def _die_with_supervisor(vitals: Vitals) -> None:
         os._exit(0)
 
 
-def _run(folder: Path) -> None:
-    django.setup()
-    # Imported before any fork, so that all share the memory, and workers start at once.
+def run(folder: Path) -> None:
+    """The supervisor writes to our standard input once the database is ready."""
     from django_q import signals
     from django_q.cluster import Sentinel
 
-    from processors import registry
-    from scheduling import tasks  # noqa: F401
-
-    registry.kinds()
-    # Or each full collection in a worker would walk all of that, and copy its pages.
-    gc.freeze()
+    if not os.read(0, 1):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
     vitals = Vitals(folder, os.getpid())
     _die_with_supervisor(vitals)
     vitals.start_beating()
@@ -80,4 +82,6 @@ def _run(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _run(Path(sys.argv[1]))
+    django.setup()
+    preload()
+    run(Path(sys.argv[1]))

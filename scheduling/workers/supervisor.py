@@ -8,6 +8,8 @@ import logging
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django import db
 from django.conf import settings
@@ -24,8 +26,8 @@ RETIRE_SECONDS = 120.0
 
 
 class Supervisor:
-    def __init__(self, stop: threading.Event) -> None:
-        self.stop = stop
+    def __init__(self, stop: threading.Event, spare: Cluster | None = None) -> None:
+        self.stop, self.spare = stop, spare
         # Half a lease: when a frozen worker holds a lock, the others' leases outlast the wait.
         self.patience = max(settings.SLUICE_LEASE_SECONDS // 2, 3)
         self.cluster: Cluster | None = None
@@ -54,7 +56,8 @@ class Supervisor:
             self.cluster = None
         self.retired = [cluster for cluster in self.retired if not cluster.end_if_done()]
         if self.cluster is None and self.database_is_up:
-            self.cluster = Cluster()
+            self.cluster, self.spare = self.spare or Cluster(), None
+            self.cluster.begin()
         for cluster in self._clusters() if self.cluster else []:
             for pid in cluster.vitals.kill_frozen(self.patience):
                 logger.warning("Process %s was frozen, and has been ended.", pid)
@@ -102,9 +105,25 @@ class Supervisor:
         return canary
 
 
-def supervise(stop: threading.Event) -> None:
+def supervise(stop: threading.Event, first: Cluster | None = None) -> None:
     """Until `stop` is set. A database that is down is waited for."""
-    Supervisor(stop).run()
+    Supervisor(stop, first).run()
+
+
+@contextmanager
+def first_cluster() -> Iterator[Cluster | None]:
+    """Enter this before any thread is started or port opened. Later clusters load the code for themselves."""
+    try:
+        cluster = Cluster(forked=True)
+    except OSError:
+        # As on a full disk. The supervisor says why, and keeps trying.
+        cluster = None
+    try:
+        yield cluster
+    finally:
+        if cluster and cluster.folder.exists():
+            cluster.retire(0)
+            cluster.end_if_done()
 
 
 def wait_for_database(stop: threading.Event) -> bool:

@@ -1,4 +1,5 @@
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 from django.conf import settings
@@ -10,7 +11,7 @@ from config.server import draining, first_start, upgrades, web_server
 from funnels import sealing
 from processors import keyring
 from scheduling.triggers import intake
-from scheduling.workers import supervisor
+from scheduling.workers import forks, supervisor
 
 
 class Command(base.Command):
@@ -26,15 +27,26 @@ class Command(base.Command):
     @upgrades.using_home()
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
-        if not supervisor.wait_for_database(stop):
-            return
-        try:
-            server = web_server.listen(host, port)
-        except (OSError, ValueError, OverflowError) as error:
-            place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
-            raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None
         first_start.assume_address(host, port)
-        if copy := upgrades.migrate():
+        with nullcontext() if no_workers else supervisor.first_cluster() as cluster:
+            if not supervisor.wait_for_database(stop):
+                return
+            server = _listen(host, port)
+            self._prepare(demo, host)
+            threading.Thread(target=server.run, daemon=True).start()
+            web = draining.drain_on(stop, server)
+            self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
+            self.stdout.flush()
+            if no_workers:
+                stop.wait()
+            else:
+                intake.may_work.set()
+                supervisor.supervise(stop, cluster)
+            web.join()
+
+    def _prepare(self, demo: bool, host: str) -> None:
+        # Migrating takes up to 50 MB, which this process could never give back.
+        if copy := forks.call_apart(upgrades.migrate):
             self.say(_("The database was upgraded. As it was before, it is in %(path)s.") % {"path": copy})
         keyring.verify()
         keyring.make_first()
@@ -45,13 +57,11 @@ class Command(base.Command):
             first_start.load_examples()
             if warning := first_start.demo_warning(host):
                 self.stderr.write(warning)
-        threading.Thread(target=server.run, daemon=True).start()
-        web = draining.drain_on(stop, server)
-        self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
-        self.stdout.flush()
-        if no_workers:
-            stop.wait()
-        else:
-            intake.may_work.set()
-            supervisor.supervise(stop)
-        web.join()
+
+
+def _listen(host: str, port: int) -> Any:
+    try:
+        return web_server.listen(host, port)
+    except (OSError, ValueError, OverflowError) as error:
+        place = {"place": f"{host}:{port}", "cause": getattr(error, "strerror", None) or error}
+        raise base.wrong_input(_("Cannot listen on %(place)s: %(cause)s.") % place) from None

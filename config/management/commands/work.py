@@ -17,11 +17,12 @@ class Command(base.Command):
     @upgrades.using_home()
     def handle(self, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
-        if not supervisor.wait_for_database(stop):
-            return
-        schema.refuse_newer()
-        # On a first start, `serve` may not have made the tables yet.
-        with suppress(db.Error):
-            keyring.verify()
-        db.connection.close()
-        supervisor.supervise(stop)
+        with supervisor.first_cluster() as cluster:
+            if not supervisor.wait_for_database(stop):
+                return
+            schema.refuse_newer()
+            # On a first start, `serve` may not have made the tables yet.
+            with suppress(db.Error):
+                keyring.verify()
+            db.connection.close()
+            supervisor.supervise(stop, cluster)
