@@ -16,7 +16,6 @@ from scheduling.workers import cluster_main
 from scheduling.workers.broker import OWN_QUEUE_VARIABLE
 from scheduling.workers.forks import Fork
 from scheduling.workers.heartbeat import STOP_FILE, Vitals
-from scheduling.workers.preloading import preload
 
 
 class Cluster:
@@ -39,7 +38,6 @@ class Cluster:
                 signal.signal(number, signal.SIG_DFL)
             cluster_main.run(self.folder)
 
-        preload()
         return Fork(become_cluster)
 
     def _spawn(self, variables: dict[str, str]) -> subprocess.Popen[bytes]:

@@ -16,7 +16,7 @@ import django
 from scheduling.workers.heartbeat import STOP_SECONDS, Vitals
 from scheduling.workers.preloading import preload
 
-RESTED_SECONDS = 30
+RESTED_SECONDS = 45
 
 
 class Renewal:

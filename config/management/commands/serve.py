@@ -7,11 +7,11 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config.management import base
-from config.server import draining, first_start, upgrades, web_server
+from config.server import draining, first_start, resting, upgrades, web_server
 from funnels import sealing
 from processors import keyring
 from scheduling.triggers import intake
-from scheduling.workers import forks, supervisor
+from scheduling.workers import forks, preloading, supervisor
 
 
 class Command(base.Command):
@@ -28,13 +28,16 @@ class Command(base.Command):
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         first_start.assume_address(host, port)
+        preloading.preload()
         with nullcontext() if no_workers else supervisor.first_cluster() as cluster:
             if not supervisor.wait_for_database(stop):
                 return
+            resting.use_one_heap()
             server = _listen(host, port)
             self._prepare(demo, host)
             threading.Thread(target=server.run, daemon=True).start()
             web = draining.drain_on(stop, server)
+            resting.start(server)
             self.say(_("Sluice is at %(url)s/admin/ (Ctrl-C stops it).") % {"url": settings.SLUICE_URL})
             self.stdout.flush()
             if no_workers:

@@ -6,7 +6,7 @@ from django import db
 from config.management import base
 from config.server import upgrades
 from processors import keyring
-from scheduling.workers import supervisor
+from scheduling.workers import preloading, supervisor
 from storage import schema
 
 
@@ -17,6 +17,7 @@ class Command(base.Command):
     @upgrades.using_home()
     def handle(self, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
+        preloading.preload()
         with supervisor.first_cluster() as cluster:
             if not supervisor.wait_for_database(stop):
                 return

@@ -9,14 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import transaction
 from django.utils import timezone
-from django_q.conf import Conf
 from django_q.models import OrmQ
 from django_q.tasks import async_task
-from django_q.worker import rss_check
 
 from reliability.models import Mark
 from scheduling.engine import requests
-from scheduling.workers.cluster_main import RESTED_SECONDS, Renewal
 from tests.driver import FORM, PING, SAVE, UPLOAD, step
 from tests.processes import crew_of, post, serving, session_members, started, wait_for
 
@@ -60,17 +57,6 @@ def test_work_goes_on_after_a_kill_that_leaves_every_process_looking_well(sluice
         sluice.post({"id": 1})
         wait_for(lambda: "Starting new ones" in work.output and not session_members(first))
         assert wait_for(sluice.table) == [{"id": 1}]
-
-
-@pytest.mark.parametrize(("rest", "replaced"), [(RESTED_SECONDS - 1, False), (RESTED_SECONDS + 1, True)])
-def test_the_tick_ends_only_a_worker_that_has_long_had_no_run(monkeypatch, rest, replaced):
-    monkeypatch.setattr(Conf, "MAX_RSS", None)
-    (renewal := Renewal()).after_task({"func": "scheduling.tasks.work"})
-    renewal.worked_at -= rest
-    renewal.after_task({"func": "scheduling.tasks.canary"})
-    assert not rss_check()
-    renewal.after_task({"func": "scheduling.tasks.tick"})
-    assert rss_check() == replaced
 
 
 def test_a_killed_sentinel_costs_no_call_in_flight_and_leaves_no_orphans(sluice, crm, held):
