@@ -130,9 +130,9 @@ class Run(models.Model):
         return f"{self.processor} #{self.pk}"
 
     @cached_property
-    def followers(self) -> dict[int, "Run"]:
-        """Not stored: by step, the lines of those below that have handled their packets in this run's transactions."""
-        return {}
+    def followers(self) -> list["Run"]:
+        """Not stored: the lines of the steps below that have handled their packets in this run's transactions."""
+        return []
 
     @property
     def has_problems(self) -> bool:

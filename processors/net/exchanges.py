@@ -4,10 +4,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from processors.http import Reply
+
+class Reply(Protocol):
+    """What a trace needs of `processors.http.Reply`, which imports this module."""
+
+    @property
+    def status(self) -> int: ...
+
+    @property
+    def body(self) -> bytes: ...
+
+    @property
+    def content_type(self) -> str: ...
+
+    @property
+    def charset(self) -> str: ...
 
 
 @dataclass(slots=True)
@@ -19,7 +32,7 @@ class Exchange:
     headers: Mapping[str, str]
     body: bytes | None
     # None if no reply came.
-    reply: "Reply | None" = None
+    reply: Reply | None = None
 
 
 _listener: ContextVar[list[Exchange] | None] = ContextVar("exchanges", default=None)

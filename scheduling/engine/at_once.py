@@ -75,7 +75,8 @@ class StepsBelow:
                 changes.births += births[len(batch) :]
                 self.held_up.add(step_id)
             if follower and batch:
-                self.job.run.followers[step_id] = follower.run
+                if not any(line is follower.run for line in self.job.run.followers):
+                    self.job.run.followers.append(follower.run)
                 yield follower, batch, results
 
     def _may_follow(self, parent: Job) -> bool:
@@ -98,7 +99,7 @@ class StepsBelow:
         # Computing early does no harm. What writes must wait its turn, as Cancel may still stop the run above.
         if step.is_a(LocalStep) and not self.cascade_is_due:
             return None
-        line = self.job.run.followers.get(step.pk) or self._new_line(step)
+        line = self._line_of(step)
         # With a smaller `run_size`, a step's twenty runs may end before its parent's packets do.
         has_room = step.run_size >= max(self.job.processor.run_size, line.handled + len(births))
         if not has_room or sum(birth.child.size for birth in births) > parcels.BATCH_SIZE:
@@ -114,8 +115,12 @@ class StepsBelow:
         is_watched = isinstance(kind, LocalStep) and kind.announces_to and queries.sources_at(kind.announces_to)
         return None if is_watched else follower
 
-    def _new_line(self, step: Processor) -> Run:
+    def _line_of(self, step: Processor) -> Run:
+        """One for the whole run above. An edit begins another, since a trace takes the settings from a run's start."""
         run = self.job.run
+        last = next((line for line in reversed(run.followers) if line.processor_id == step.pk), None)
+        if last and (last.processor.kind, last.processor.config) == (step.kind, step.config):
+            return last
         line = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE)).new_run(step)
         line.status, line.worker, line.started_at = Status.SUCCEEDED, claims.worker_name(), timezone.now()
         return line

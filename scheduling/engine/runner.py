@@ -39,7 +39,7 @@ def perform(run: Run) -> Run | None:
 
 
 def log(run: Run) -> None:
-    for each in (run, *run.followers.values()):
+    for each in (run, *run.followers):
         with log_context.inside(each):
             logger.info("Run %s: handled %s, failed %s.", each.status, each.handled, each.failed)
 

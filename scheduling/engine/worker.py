@@ -57,5 +57,5 @@ def run_inline(run: Run | None, on_run: OnRun | None = None) -> None:
 
 def _report(run: Run, on_run: OnRun | None) -> None:
     if on_run:
-        for each in (run, *run.followers.values()):
+        for each in (run, *run.followers):
             on_run(each)

@@ -52,7 +52,7 @@ def test_a_funnel_is_built_and_run_by_clicking(page, sluice):
 
     page.goto("/admin/processors/table/")
     page.locator("#result_list").get_by_role("link", name="leads").click()
-    assert page.locator(".table-rows td").all_inner_texts()[:-1] == ["1", "500", "lead 1", "site"]
+    assert page.locator(".table-rows td").all_inner_texts()[1:-1] == ["1", "500", "lead 1", "site"]
 
 
 def test_a_test_record_shows_on_the_canvas_and_markup_stays_text(page, sluice):

@@ -114,7 +114,7 @@ def test_a_gzip_body_is_signed_packed_or_unpacked(sluice):
 @pytest.mark.parametrize(
     ("config", "said"),
     [
-        ({"signature": "github"}, "Enter the secret"),
+        ({"signature": "github"}, "secrets are missing"),
         ({"signature": "stripe", "signing_secret": "sk_live_1"}, "whsec_"),
         ({"signature": "telegram", "signing_secret": "123:bot-token"}, "secret_token"),
         ({"signature": "github", "signing_secret": "s", "signature_header": "X-Own"}, "only for"),

@@ -196,7 +196,7 @@ def test_a_dry_run_and_a_try_show_the_next_turns_and_use_none(sluice, client, ad
 
 
 @pytest.mark.parametrize("point", ["before settling", "before following on"])
-def test_a_worker_that_dies_wastes_no_turn(sluice, clock, point):
+def test_a_worker_that_dies_wastes_no_turn(sluice, clock, each_step_by_itself, point):
     sluice.load(FORM, WHO, SAVE)
     sluice.post([lead(1), lead(2)])
     with crashing(point, survive=1):
@@ -207,7 +207,7 @@ def test_a_worker_that_dies_wastes_no_turn(sluice, clock, point):
     assert managers(sluice) == ["ann", "bo", "cy"]
 
 
-def test_a_cancelled_batch_uses_no_turn(sluice, monkeypatch):
+def test_a_cancelled_batch_uses_no_turn(sluice, monkeypatch, each_step_by_itself):
     sluice.load(FORM, WHO, SAVE)
     during_the_batch(monkeypatch, lambda: sluice.command("cancel_funnel", "leads"))
     send(sluice, lead(1))
@@ -216,7 +216,9 @@ def test_a_cancelled_batch_uses_no_turn(sluice, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["list", "table"])
-def test_a_run_does_not_undo_what_a_parallel_one_gave_to_a_newcomer(sluice, clock, monkeypatch, source):
+def test_a_run_does_not_undo_what_a_parallel_one_gave_to_a_newcomer(
+    sluice, clock, monkeypatch, each_step_by_itself, source
+):
     def staff(*names):
         for name in names:
             row_actions.write_row("staff", name, {})

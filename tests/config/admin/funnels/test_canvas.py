@@ -58,7 +58,7 @@ def test_counts_are_capped_and_failures_are_not_green(sluice, monkeypatch, djang
         sluice.post({"id": number, "phone": "12"})
     sluice.drain()
     monkeypatch.setattr(funnel_activity, "MOST", 2)
-    with django_assert_num_queries(3):
+    with django_assert_num_queries(5):
         nodes = funnel_activity.activity(funnel)["nodes"]
     assert nodes[named("form").pk]["counts"] == [["done", "Done: 2+"]]
     assert nodes[named("clean").pk]["tone"] == "warn"

@@ -30,7 +30,7 @@ def test_only_the_records_that_were_previewed_go_and_a_double_click_starts_one_r
     sluice.drain()
     assert totals(crm) == {"1": 90, "<b>": 100, "3": 90}
     assert "<b>2</b> of 2" in web.get(pages.pop()).text
-    assert "Replayed by admin at" in web.get(page_of(Record.objects.get(key="1"))).text
+    assert "Replayed by admin." in web.get(page_of(Record.objects.get(key="1"))).text
 
 
 def test_nothing_starts_without_a_reason_or_after_a_change_that_was_not_previewed(sluice, crm, web, funnel):

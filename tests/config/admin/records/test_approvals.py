@@ -73,7 +73,9 @@ def test_the_table_is_paged_with_the_same_number_of_queries(sluice, web, url):
 
 
 def test_the_alert_leads_here(url):
-    assert findings.link(findings.WORDING["approval"][2], {"processor": url.rpartition("=")[2]}).endswith(url)
+    assert findings.link(findings.WORDING["approval"][2], {"funnel": 1, "processor": url.rpartition("=")[2]}).endswith(
+        url
+    )
 
 
 def test_an_object_gets_columns_and_empty_ones_are_left_out(sluice, web, url):
