@@ -36,15 +36,15 @@ class Limits(NamedTuple):
 
 
 def new_line(processor_id: int, key_digest: str) -> IdempotencyKey:
-    """Unsaved. Django makes an instance from a whole row in a third of the time that it takes to fill in defaults."""
-    line = IdempotencyKey(None, *_defaults())
+    """Unsaved. Django makes an instance from a whole row much sooner than it fills in defaults."""
+    line = IdempotencyKey(*_blank_row())  # type: ignore[misc]
     line.processor_id, line.digest, line.updated_at = processor_id, key_digest, timezone.now()
     return line
 
 
 @cache
-def _defaults() -> tuple[Any, ...]:
-    return _values_of(IdempotencyKey())
+def _blank_row() -> tuple[Any, ...]:
+    return None, *_values_of(IdempotencyKey())
 
 
 def save_lines(lines: Collection[IdempotencyKey]) -> None:

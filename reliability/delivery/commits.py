@@ -125,8 +125,8 @@ class Commits:
                 self._fail(starts, error)
                 self._store(ends)
             elif len(jobs) > 1 and not _ends_run(error):
-                # It may be one record's fault, so each tries alone.
-                for job in (*ends, *starts):
+                # It may be one record's fault, so each tries alone, the outcomes first.
+                for job in sorted(jobs, key=lambda each: isinstance(each, _Start)):
                     self._store([job])
             else:
                 self._fail(jobs, error)
