@@ -20,23 +20,26 @@ RESTED_SECONDS = 45
 
 
 class Renewal:
-    """Replaces a used worker once it has rested. A new fork shares nearly all its memory; a used one, little.
+    """Replaces a worker that has rested. A new fork shares nearly all its memory; a used or an old one, much less.
 
     django-q2 replaces a worker only after a task. The canary's tasks come to each idle worker in turn.
     """
 
     def __init__(self) -> None:
         self.worked_at = float("-inf")
-        self.is_used = False
+        self.born_at = time.monotonic()
+
+    def after_fork(self) -> None:
+        self.born_at = time.monotonic()
 
     def after_task(self, task: dict[str, Any], **_: object) -> None:
         from django_q.conf import Conf
 
-        if task["func"] in ("scheduling.tasks.work", "scheduling.tasks.tick"):
-            self.is_used = True
+        now = time.monotonic()
+        has_grown = task["func"] == "scheduling.tasks.tick" or now - self.born_at > RESTED_SECONDS
         if task["func"] == "scheduling.tasks.work":
-            self.worked_at = time.monotonic()
-        elif self.is_used and time.monotonic() - self.worked_at > RESTED_SECONDS:
+            self.worked_at = now
+        elif has_grown and now - self.worked_at > RESTED_SECONDS:
             # django-q2 replaces a worker that is over this many kilobytes.
             Conf.MAX_RSS = 1
 
@@ -76,7 +79,9 @@ def run(folder: Path) -> None:
     os.register_at_fork(after_in_child=vitals.start_beating)
     signals.pre_execute.connect(vitals.begin_task, weak=False)
     signals.post_execute_in_worker.connect(vitals.end_task, weak=False)
-    signals.post_execute_in_worker.connect(Renewal().after_task, weak=False)
+    renewal = Renewal()
+    os.register_at_fork(after_in_child=renewal.after_fork)
+    signals.post_execute_in_worker.connect(renewal.after_task, weak=False)
     # The `qcluster` command would keep one more process, only to wait for this.
     Sentinel(Event(), Event(), uuid.uuid4())
 

@@ -33,14 +33,16 @@ ON_DEMAND = {"chardet", "google", "holidays", "imapclient", "ninja", "pydantic",
         (["work", "tick"], 0, False),
         (["work", "work"], RESTED_SECONDS + 1, False),
         (["canary", "tick"], 0, True),
-        (["canary", "canary"], RESTED_SECONDS + 1, False),
+        (["canary"], 0, False),
+        (["canary"], RESTED_SECONDS + 1, True),
     ],
 )
-def test_only_a_used_worker_that_has_rested_is_replaced(monkeypatch, tasks, rest, replaced):
+def test_a_grown_worker_is_replaced_once_it_has_rested(monkeypatch, tasks, rest, replaced):
     monkeypatch.setattr(Conf, "MAX_RSS", None)
     renewal = Renewal()
     for name in tasks:
         renewal.worked_at -= rest
+        renewal.born_at -= rest
         renewal.after_task({"func": f"scheduling.tasks.{name}"})
     assert rss_check() == replaced
 
