@@ -20,7 +20,7 @@ from processors.contract import Arrival
 from processors.failures import Invalid
 from processors.paths import Data
 from storage import bulk, sql
-from storage.text import digest, dumps, loads
+from storage.text import as_stored, digest, dumps
 
 RECORD_LIMIT = 1024 * 1024
 # A sighting is noted this far ahead, so that a row which is seen daily is written once a month.
@@ -226,13 +226,12 @@ class _Admission:
             is_echo = marks is not None and identity.ECHO_OF in marks
             added = Revision(version, revision, record_id, known.content_hash, self.now, self.day, is_echo)
             self.history.setdefault(key_hash, repeats.History()).add(added)
-        body, amount = dumps(arrival.data), amounts.read(self.funnel.amount_field, arrival.data)
+        # Steps must see what is stored, which has only JSON's types.
+        body, data = as_stored(arrival.data)
+        amount = amounts.read(self.funnel.amount_field, arrival.data)
         problem = known.problem or _too_large(body)
         meta = {**arrival.meta, "problem": problem} if problem else arrival.meta
-        meta_text, data = dumps(meta) if meta else None, arrival.data
-        if self.landing.is_settled_at_once:
-            # Steps must see what is stored, which has only JSON's types.
-            data, meta = loads(body), loads(meta_text) if meta_text else {}
+        meta_text, meta = as_stored(meta) if meta else (None, meta)
         self.new_amount += amount
         self.records.append(
             _NewRecord(

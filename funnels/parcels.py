@@ -59,7 +59,7 @@ class Child(NamedTuple):
 
 @dataclass(slots=True)
 class Parcel:
-    """The fields after `item` are the packet's columns of the same names, but for the last three."""
+    """The fields after `item` are the packet's columns of the same names, but for the last four."""
 
     id: int
     record_id: int
@@ -88,6 +88,8 @@ class Parcel:
     earlier: trail_queries.TrailStop | None = None
     # Set while the packet has no row yet. It is then written once, by the transaction that finishes it.
     unwritten: Child | None = None
+    # It is marked as running, and the lock has been given up since.
+    is_taken: bool = False
 
     def errors_with(self, failure: Failure, at: datetime) -> list[Data]:
         error = {"at": at.isoformat(), "failure": failure.cls, "error": failure.message}

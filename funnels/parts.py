@@ -101,6 +101,8 @@ def overtaken(step: Processor, batch: Sequence[Parcel], *, removals_only: bool =
     That is a part which it no longer has, since that would stay at the receiver; or the removal of one that it has.
     """
     chosen = [parcel for parcel in batch if parcel.part and (parcel.removed_part or not removals_only)]
+    if not chosen:
+        return {}
     places = _places(step.funnel_id, chosen)
     stored = PartList.objects.filter(key_hash__in=bulk.among({key_hash for _parcel, key_hash, _rest in places}))
     if not any(parcel.removed_part for parcel in chosen):

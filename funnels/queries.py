@@ -254,8 +254,9 @@ def oldest_ready_packets(processor_id: int, caller: int | None, limit: int, larg
     return list(map(_as_packet_row, sql.rows(statement, processor_id, limit)))
 
 
-def has_ready_packet(processor_id: int) -> bool:
-    return _has_packet(processor_id, f"{_READY} AND p.caller IS NULL")
+def has_ready_packet(processor_id: int, after: int = 0) -> bool:
+    # The sum keeps the planner from the primary key, by which it would read every later packet.
+    return _has_packet(processor_id, f"{_READY} AND p.caller IS NULL AND p.id + 0 > {after:d}")
 
 
 def steps_with_ready_packets(funnel_id: int) -> set[int]:
@@ -274,8 +275,9 @@ def held_up_steps(funnel_id: int) -> set[int]:
 
 
 def _step_has(condition: str) -> str:
-    """Not as EXISTS, which PostgreSQL may turn into a join that reads every packet."""
-    return f"(SELECT 1 FROM funnels_packet p WHERE p.processor_id = s.id AND {condition} LIMIT 1) IS NOT NULL"
+    """In the index's order and not as EXISTS, for which PostgreSQL might read every packet."""
+    packets = f"SELECT 1 FROM funnels_packet p WHERE p.processor_id = s.id AND {condition}"
+    return f"({packets} ORDER BY p.permit, p.id LIMIT 1) IS NOT NULL"
 
 
 def has_waiting_packet(processor_id: int) -> bool:

@@ -414,14 +414,14 @@ class Batch:
         for parcel, ending in self._finished:
             alike[ending].append(parcel.id)
         for ending, ids in alike.items():
-            bulk.assign(Packet, ids, **ending._asdict(), **self._at_finish)
+            bulk.assign(Packet, ids, **ending._asdict(), **self._at_finish, run_id=self.run.pk)
 
     def _store(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]]) -> None:
         """Either all of a batch's packets have rows already, or none has."""
         if rows and rows[0][0].unwritten:
             self._insert(columns, rows)
         else:
-            bulk.update(Packet, columns, [(*values, parcel.id) for parcel, values in rows])
+            bulk.update(Packet, [*columns, "run_id"], [(*values, self.run.pk, parcel.id) for parcel, values in rows])
 
     def _insert(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]], **shared: Any) -> None:
         whole = [

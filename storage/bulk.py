@@ -54,8 +54,9 @@ def reserve_ids(model: Model, count: int) -> Sequence[int]:
         taken = sql.rows("UPDATE sqlite_sequence SET seq = seq + %s WHERE name = %s RETURNING seq", count, table)
         [(last,)] = taken or sql.rows("INSERT INTO sqlite_sequence VALUES (%s, %s) RETURNING seq", table, count)
         return range(last - count + 1, last + 1)
-    next_ids = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)"
-    return [pk for (pk,) in sql.prepared(next_ids, table, count)]
+    next_id = "nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass))"
+    [(ids,)] = sql.prepared(f"SELECT json_agg({next_id})::text FROM generate_series(1, %s)", table, count)
+    return list(json.loads(ids or "[]"))
 
 
 def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], **shared: Any) -> None:

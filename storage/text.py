@@ -52,6 +52,15 @@ def dumps(value: Any) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def as_stored(value: Any) -> tuple[str, Any]:
+    """Its JSON, and what `loads` would give for that."""
+    text = _quickly(value)
+    if text:
+        return text, value
+    text = dumps(value)
+    return text, loads(text)
+
+
 def loads(text: str) -> Any:
     """What `dumps` wrote."""
     return _decode(text)[0]

@@ -1,6 +1,6 @@
 """SQLite has one writer at a time, so long transactions let short ones go first.
 
-An event is a dozen short transactions. If each had to wait for an import's batch, it would take seconds.
+An event may be several short transactions. If each had to wait for an import's batch, it would take seconds.
 Short ones stamp a file beside the database, and a long one waits for a lull before it begins.
 """
 
@@ -16,6 +16,7 @@ LULL_SECONDS = 0.1
 # So that a steady stream of events cannot stop an import, it waits for no more than this share of its time.
 PATIENCE_SHARE = 0.25
 MOST_PATIENCE_SECONDS = 1.0
+GAP_SECONDS = 0.0015
 
 
 class _Writer(threading.local):
@@ -45,6 +46,11 @@ def patient(applies: bool = True) -> Iterator[None]:
         yield
     finally:
         _writer.is_patient = before
+
+
+def leave_a_gap() -> None:
+    """Between two long transactions, for the writers that ask for the lock every millisecond."""
+    time.sleep(GAP_SECONDS)
 
 
 def may_begin(database: str, step: float) -> bool:

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from processors import addresses
-from processors.contract import Item, LocalStep, Outcome
+from processors.contract import Arrival, Item, LocalStep, Outcome
 from processors.forms import SettingsForm
 from processors.kinds.shared import tables
 from processors.models import Row, Table
@@ -29,6 +29,7 @@ class WriteTable(LocalStep):
     instant = True
     delivers = keeps_keys = True
     target_fields = ("table",)
+    _writes: Sequence[tables.RowWrite] = ()
 
     @classmethod
     def on_save(cls, config: dict[str, Any]) -> dict[str, Any]:
@@ -39,13 +40,18 @@ class WriteTable(LocalStep):
     def announces_to(self) -> str:
         return addresses.of_table(self.config["table"])
 
+    @property
+    def announced(self) -> Sequence[Arrival]:  # type: ignore[override]
+        """Made only if a funnel watches the table."""
+        return tables.changes(self._writes)
+
     def handle(self, item: Item) -> Outcome:
         return Outcome()
 
     def store(self, items: Sequence[Item], outcomes: Sequence[Outcome]) -> None:
         writes = [tables.RowWrite(item.key, item.data, item.rank, item.meta.get("hops", 0)) for item in items]
         tables.write(self.config["table"], writes, self.context.funnel_id)
-        self.announced = tables.changes(writes)
+        self._writes = writes
         for write, outcome in zip(writes, outcomes, strict=True):
             if write.result == "superseded":
                 outcome.note = str(SUPERSEDED)

@@ -1,7 +1,8 @@
 """Steps that only compute get their packets in memory, in the transaction that settles the step above.
 
 This module only chooses those packets, and handles them. They are settled like any others, and so are written once,
-in their final state. Whatever it does not choose is stored as waiting, and a run of its own takes it.
+in their final state. Whatever it does not choose is stored as waiting, and a run of its own takes it. Such a run, too,
+tries to finish a batch in the transaction that loads it.
 """
 
 import time
@@ -12,7 +13,7 @@ from functools import cached_property
 
 from django.utils import timezone
 
-from funnels import packets, parcels, queries, replaying, transitions
+from funnels import parcels, queries, replaying, transitions
 from funnels.graph import Graph
 from funnels.models import Packet, Permit, Processor, Reach, Run, Status, Trigger
 from funnels.parcels import Parcel
@@ -38,9 +39,9 @@ Handled = tuple[Job, list[Parcel], Results]
 class StepsBelow:
     """For one transaction of `job`. What it reads of the funnel holds until the lock is given up."""
 
-    def __init__(self, job: Job, *, is_batch_whole: bool) -> None:
-        """`is_batch_whole`: each packet of the batch was tried."""
-        self.job, self.is_batch_whole = job, is_batch_whole
+    def __init__(self, job: Job, *, tried_through: int | None = None) -> None:
+        """`tried_through` is the id of the batch's last packet, if each of them was tried."""
+        self.job, self.tried_through = job, tried_through
         self.seconds_left = SECONDS
 
     @cached_property
@@ -58,7 +59,9 @@ class StepsBelow:
         job = self.job
         if job.is_brief:
             return True
-        return self.is_batch_whole and not (job.run.reads or job.lease.should_stop or packets.any_ready(job.processor))
+        if self.tried_through is None or job.run.reads or job.lease.should_stop:
+            return False
+        return not queries.has_ready_packet(job.processor.pk, after=self.tried_through)
 
     def handle(self, parent: Job, changes: transitions.Batch) -> Iterator[Handled]:
         """Takes those of the new packets out of `changes` that it has handled."""
@@ -81,13 +84,11 @@ class StepsBelow:
 
     def _may_follow(self, parent: Job) -> bool:
         run, step = self.job.run, parent.processor
-        # After a crash each step takes its own turn, to find the record that kills its worker.
-        is_sound = not (run.trigger == Trigger.RESCUE or self.job.has_suspects or self.job.fault)
         is_stopped = run.cancel_requested or self.job.funnel.paused
         # These make packets of another shape than those that they were given.
         reshapes = step.traits.splits or step.is_a(Gathering)
         return (
-            is_sound
+            _is_sound(self.job)
             and walk.cascades(self.job.processor, run.reach)
             and not (is_stopped or reshapes or self.job.funnel.one_at_a_time)
             and any(route.is_instant for routes in parent.routes.values() for route in routes)
@@ -127,25 +128,47 @@ class StepsBelow:
 
     def _handle(self, follower: Job, births: Sequence[Birth]) -> tuple[list[Parcel], Results]:
         """As many of the first as can be finished now."""
-        kind, step = follower.kind, follower.processor
-        assert isinstance(kind, Step)
         ordinary = next((index for index, birth in enumerate(births) if not _is_ordinary(birth)), len(births))
         ids, now = bulk.reserve_ids(Packet, ordinary), timezone.now()
         batch = [birth.as_parcel(packet_id, now) for birth, packet_id in zip(births, ids, strict=False)]
-        replaying.recall(step, batch)
-        results: Results = {}
         deadline = time.monotonic() + self.seconds_left
-        with limits.hurried(TEMPLATE_SECONDS):
-            kind.begin_batch([parcel.item for parcel in batch])
-            for parcel in batch:
-                if time.monotonic() > deadline or kind.batch_is_full:
-                    break
-                result = handling.handle_one(kind, parcel, step)
-                if not (isinstance(result, Outcome) or (isinstance(result, Failure) and result.cls in _FINAL)):
-                    break
-                results[parcel.id] = result
+        results = _handle_until(deadline, follower, batch)
         self.seconds_left = deadline - time.monotonic()
         return batch[: len(results)], results
+
+
+def handle_own(job: Job, batch: Sequence[Parcel]) -> Results:
+    """As many of the first of a run's own packets as can be finished in the transaction that has loaded them."""
+    step = job.processor
+    is_quick = step.is_source or step.traits.instant
+    if not (is_quick and _is_sound(job) and walk.has_no_limits(step)) or job.is_slow:
+        return {}
+    results = _handle_until(time.monotonic() + SECONDS, job, batch)
+    job.is_slow = len(results) < len(batch)
+    return results
+
+
+def _handle_until(deadline: float, job: Job, batch: Sequence[Parcel]) -> Results:
+    kind, step = job.kind, job.processor
+    if not isinstance(kind, Step):
+        return handling.at_source(batch) if time.monotonic() < deadline else {}
+    replaying.recall(step, batch)
+    results: Results = {}
+    with limits.hurried(TEMPLATE_SECONDS):
+        kind.begin_batch([parcel.item for parcel in batch])
+        for parcel in batch:
+            if time.monotonic() > deadline or kind.batch_is_full:
+                break
+            result = handling.handle_one(kind, parcel, step)
+            if not (isinstance(result, Outcome) or (isinstance(result, Failure) and result.cls in _FINAL)):
+                break
+            results[parcel.id] = result
+    return results
+
+
+def _is_sound(job: Job) -> bool:
+    """After a crash each step takes its own turn, to find the record that kills its worker."""
+    return not (job.run.trigger == Trigger.RESCUE or job.has_suspects or job.fault)
 
 
 def _is_ordinary(birth: Birth) -> bool:

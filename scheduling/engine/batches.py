@@ -22,7 +22,14 @@ LONG_BATCH = 200
 SUSPECT = 2
 
 
-def take(job: Job) -> list[Parcel]:
+def take(job: Job, batch: list[Parcel]) -> None:
+    """For a batch that is handled outside this transaction."""
+    transitions.take([parcel.id for parcel in batch], job.run)
+    for parcel in batch:
+        parcel.is_taken = True
+
+
+def load(job: Job) -> list[Parcel]:
     ready = partial(packets.ready, job.processor, job.run.caller)
     if job.progress.fault == FailureClass.CREDENTIALS:
         # A probe: one packet, and not the one that was refused last.
@@ -44,13 +51,10 @@ def take(job: Job) -> list[Parcel]:
     if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:
         # A bulk part goes again with the members that it had.
         batch += parcels.load(ready().filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
-        ids = [parcel.id for parcel in batch]
     if isinstance(job.kind, Send) and job.kind.gathers and not job.taken:
         # Or a newcomer would go as the whole report while the other rows wait for their retry.
         retrying = packets.at([job.processor], State.PARKED).filter(reason=Reason.RETRY)
         batch = sorted(batch + parcels.load(retrying), key=lambda parcel: parcel.id)
-        ids = [parcel.id for parcel in batch]
-    transitions.take(ids, job.run)
     return batch
 
 

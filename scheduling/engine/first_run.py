@@ -30,7 +30,7 @@ def arrive(source: Processor, arrivals: Sequence[Arrival], lists: Sequence[int] 
     with translation.override(settings.LANGUAGE_CODE), local_time(funnel.zone):
         with turns.urgent(), locked(Lock.FUNNEL, funnel.pk):
             job = _job(source)
-            below = job and at_once.StepsBelow(job, is_batch_whole=True)
+            below = job and at_once.StepsBelow(job)
             if not (job and below) or source.pk in below.held_up:
                 return events.arrive(source, arrivals, lists)
             admitted = admission.admit(source, arrivals, Landing(is_settled_at_once=True), lists=lists)

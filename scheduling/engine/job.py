@@ -38,6 +38,8 @@ class Job:
     replay_ids: set[int] = field(default_factory=set)
     # It has taken packets that a worker had when it died.
     has_suspects: bool = False
+    # One of its batches could not be finished under the lock, so the others are not tried there.
+    is_slow: bool = False
     # Given for a job that lasts no longer than the lock under which the graph was read.
     known_graph: Graph | None = None
     # Where its packets go, as of the batch that is being settled.

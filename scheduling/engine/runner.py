@@ -4,7 +4,7 @@ import logging
 
 from django.utils import timezone
 
-from funnels import log_context
+from funnels import log_context, packets
 from funnels.leases import Lease, LeaseLost
 from funnels.models import Run, Status
 from funnels.parcels import Parcel
@@ -12,7 +12,7 @@ from processors.contract import LocalStep, PollingSource
 from processors.templates import local_time
 from reliability.delivery import retries
 from reliability.delivery.calls import Results
-from scheduling.engine import batches, events, following, handling, limits, reading, settling
+from scheduling.engine import at_once, batches, events, following, handling, limits, reading, settling
 from scheduling.engine.job import COUNTERS, Job
 from storage import sql, turns
 
@@ -58,20 +58,34 @@ def _prepare(job: Job) -> None:
 def _work(job: Job) -> Run | None:
     batch: list[Parcel] = []
     results: Results = {}
+    is_first, is_long = True, False
     while True:
         # One transaction settles a batch, and takes the next or ends the run.
-        is_long = len(batch) >= batches.LONG_BATCH
         with turns.urgent(), turns.patient(is_long), job.lease.fenced(*(each.funnel_id for each in job.watchers)):
+            taken_before = job.taken
             if batch:
                 settling.settle(job, batch, results)
-            elif not (job.fault or job.lease.should_stop):
+            elif is_first and not (job.fault or job.lease.should_stop):
                 limits.release_share(job)
             going = not job.fault and job.taken < job.room and not job.must_stop()
-            if not (batch := batches.take(job) if going else []):
+            batch = batches.load(job) if going else []
+            if not batch:
                 return _finish(job, drained=going)
+            is_first, is_long = False, len(batch) >= batches.LONG_BATCH
+            results = at_once.handle_own(job, batch)
             if results:
+                settling.settle(job, batch[: len(results)], results)
+                batch = []
+                if not (is_long or job.run.caller or packets.any_ready(job.processor)):
+                    return _finish(job, drained=True)
+            else:
+                batches.take(job, batch)
+            if job.taken > taken_before:
                 job.save_counters()
-        results = handling.handle(job, batch)
+        if batch:
+            results = handling.handle(job, batch)
+        elif is_long:
+            turns.leave_a_gap()
 
 
 def _finish(job: Job, *, drained: bool) -> Run | None:

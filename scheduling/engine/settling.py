@@ -31,8 +31,8 @@ from storage.text import dumps, storable
 
 def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
     """Also settles the steps below that can handle their packets at once."""
-    is_batch_whole = all(results.get(each.id) for each in batch)
-    settle_with(at_once.StepsBelow(job, is_batch_whole=is_batch_whole), batch, results)
+    is_all_tried = all(results.get(each.id) for each in batch)
+    settle_with(at_once.StepsBelow(job, tried_through=batch[-1].id if is_all_tried else None), batch, results)
 
 
 def settle_with(below: at_once.StepsBelow, batch: Sequence[Parcel], results: Results) -> None:
@@ -50,7 +50,7 @@ def _decide(job: Job, batch: Sequence[Parcel], results: Results) -> "_Settlement
         # Nothing has left Sluice and nothing was paid for, so Cancel can still stop the whole batch.
         results = {}
     if isinstance(kind, LocalStep):
-        if handling.store(kind, job.processor, batch, results):
+        if handling.store(kind, job.processor, batch, results) and job.watchers:
             events.announce(job.watchers, kind.announced)
     elif isinstance(kind, Source):
         _readmit(job, batch, results)
@@ -58,7 +58,7 @@ def _decide(job: Job, batch: Sequence[Parcel], results: Results) -> "_Settlement
     if isinstance(kind, Gathering):
         parcels.refresh_permissions(job.run, batch)
         batch = gathering.gather(job, kind, batch, results)
-    elif not batch[0].unwritten and any(
+    elif batch[0].is_taken and any(
         each.sweeping or each.removed_part or each.replay or not isinstance(results.get(each.id), Outcome)
         for each in batch
     ):

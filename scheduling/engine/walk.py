@@ -128,7 +128,11 @@ def is_budgeted(processor: Processor) -> bool:
 
 def is_unhindered(processor: Processor) -> bool:
     """Nothing in its settings could make a released packet wait there."""
-    return processor.is_auto and not (is_timed(processor) or is_budgeted(processor) or processor.hourly_limit)
+    return processor.is_auto and has_no_limits(processor)
+
+
+def has_no_limits(processor: Processor) -> bool:
+    return not (is_timed(processor) or is_budgeted(processor) or processor.hourly_limit)
 
 
 def cascades(processor: Processor, reach: int) -> bool:
