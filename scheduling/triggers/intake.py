@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -31,19 +30,34 @@ Post = tuple[Sequence[Arrival], Future[int | None]]
 class _Line:
     source: Processor
     read_at: float = 0
-    waiting: deque[Post] = field(default_factory=deque)
+    waiting: list[Post] = field(default_factory=list)
+    # Held while a group of posts is stored.
     turn: threading.Lock = field(default_factory=threading.Lock)
-    crowded: bool = False
+    joined: threading.Condition = field(default_factory=threading.Condition)
+    # How many posts the last group had, with those that came while it was stored.
+    senders: int = 0
     stored_at: float = 0
 
+    @property
+    def crowded(self) -> bool:
+        return self.senders > 1
+
+    def join(self, post: Post) -> bool:
+        """True for the first of a group, whose thread stores it."""
+        with self.joined:
+            self.waiting.append(post)
+            if len(self.waiting) == self.senders:
+                self.joined.notify()
+            return len(self.waiting) == 1
+
     def take(self) -> list[Post]:
-        """All that wait; in a crowd, once no more are joining. The server's threads limit how many can."""
-        seen = 0
-        while self.crowded and seen < len(self.waiting):
-            seen = len(self.waiting)
-            time.sleep(JOIN_SECONDS)
-        posts = [self.waiting.popleft() for _post in range(len(self.waiting))]
-        self.crowded = len(posts) > 1
+        """All that wait; in a crowd, once its senders are back or no more are joining."""
+        with self.joined:
+            seen = 0
+            while seen < len(self.waiting) < self.senders:
+                seen = len(self.waiting)
+                self.joined.wait(JOIN_SECONDS)
+            posts, self.waiting = self.waiting, []
         return posts
 
 
@@ -71,13 +85,12 @@ def store(source: Processor, arrivals: Sequence[Arrival]) -> int:
     # Before the turn is taken: a pooler's last sessions may be held by the posts that wait for it.
     db.connection.ensure_connection()
     line, outcome = _lines.setdefault(source.listens_to, _Line(source)), Future[int | None]()
-    line.waiting.append((arrivals, outcome))
-    with line.turn:
-        if not outcome.done():
+    if line.join((arrivals, outcome)):
+        with line.turn:
             posts = line.take()
-            is_pressed = line.crowded or time.monotonic() - line.stored_at < PRESSED_SECONDS
+            is_pressed = len(posts) > 1 or time.monotonic() - line.stored_at < PRESSED_SECONDS
             _store_together(source, posts, is_pressed=is_pressed)
-            line.stored_at = time.monotonic()
+            line.senders, line.stored_at = len(posts) + len(line.waiting), time.monotonic()
     stored = outcome.result()
     return len(events.arrive(source, arrivals).parcels) if stored is None else stored
 

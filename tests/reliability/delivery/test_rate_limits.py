@@ -145,13 +145,13 @@ def test_saving_the_connection_restarts_the_waiting_packets(sluice, two_funnels,
 
 @pytest.mark.parametrize("refused", [1, 2, 5])
 def test_one_record_refused_while_others_pass_is_invalid(sluice, two_funnels, crm, send, later, monkeypatch, refused):
-    take, turns = batches.take, iter(range(30))
+    take, turns = batches.load, iter(range(30))
 
     def take_without_spinning(job):
         assert next(turns, None) is not None, "the run takes batch after batch, and gets nowhere"
         return take(job)
 
-    monkeypatch.setattr(batches, "take", take_without_spinning)
+    monkeypatch.setattr(batches, "load", take_without_spinning)
     crm.before = lambda call: Answer(403) if call.json["id"] == refused else None
     send(1, 2, 3, 4, 5)
     later(minutes=10)

@@ -68,7 +68,7 @@ def test_a_changed_token_stops_working_in_a_crowd_too(sluice):
     sluice.post({"id": 1})
     line = intake._lines[Processor.hook_address(HOOK)]
     sluice.load(step(FORM, {"token": "another-token-0123456789"}))
-    with mock.patch.multiple(line, crowded=True, read_at=line.read_at - intake.SHARED_SECONDS):
+    with mock.patch.multiple(line, senders=2, read_at=line.read_at - intake.SHARED_SECONDS):
         assert sluice.post({"id": 2}).status_code == 404
 
 
