@@ -76,7 +76,7 @@ def _work(job: Job) -> Run | None:
             if results:
                 settling.settle(job, batch[: len(results)], results)
                 batch = []
-                if not (is_long or job.run.caller or packets.any_ready(job.processor)):
+                if not (job.run.caller or packets.any_ready(job.processor)):
                     return _finish(job, drained=True)
             else:
                 batches.take(job, batch)

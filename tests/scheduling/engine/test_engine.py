@@ -76,8 +76,8 @@ def test_a_record_that_kills_its_worker_is_found_and_queued(sluice, clock, monke
     monkeypatch.setattr(Set, "handle", deadly)
     sluice.load(FORM, LABEL, SAVE)
     sluice.post([{"id": 1}, {"id": 2}, {"id": 3}])
-    # The first time is in the source's transaction.
-    for _ in range(5):
+    # The first two times are inside transactions, in which no packet is marked as taken.
+    for _ in range(6):
         with pytest.raises(Killed):
             sluice.drain()
         clock.advance(seconds=40)

@@ -71,7 +71,7 @@ def test_it_works_the_callers_records_alone_and_outside_the_run_limits(sluice, s
     assert sluice.table() == [{"id": "mine"}]
 
 
-def test_if_the_web_process_dies_the_workers_finish_the_record(sluice, clock):
+def test_if_the_web_process_dies_the_workers_finish_the_record(sluice, clock, each_step_by_itself):
     sluice.load(FORM, LABEL, step(SAVE, after="form"), execution="sync")
     with crashing("after taking a batch", survive=1):
         sluice.post({"id": 1})

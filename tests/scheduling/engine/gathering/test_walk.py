@@ -12,7 +12,7 @@ from tests.receivers import digests
 
 # For a longer search: SLUICE_TEST_EXAMPLES=50 make test ARGS="-k gathering/test_walk"
 SEEDS = int(os.environ.get("SLUICE_TEST_EXAMPLES", 2))
-POINTS = ["after taking a batch", "before settling", "before following on"]
+POINTS = ["after taking a batch", "before settling", "before following on", "while writing packets"]
 VERBS = ["cancel_funnel", "pause_funnel", "resume_funnel", "resume_funnel"]
 
 
