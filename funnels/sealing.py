@@ -4,13 +4,13 @@ A migration does it. If the encryption key is not at hand then, it is done once 
 or the next `serve`. Until then the settings work as they are.
 """
 
-from collections import defaultdict
 from typing import Any
 
 from django.apps import apps as installed
 from django.apps.registry import Apps
 from django.db import transaction
 
+from funnels.models import Version
 from processors import inline_secrets, keyring, registry, secrets
 from processors.failures import Broken
 from processors.inline_secrets import Keys
@@ -25,20 +25,13 @@ def seal_stored(apps: Apps = installed) -> None:
         return
     steps, connections = apps.get_model("funnels", "Processor"), apps.get_model("processors", "Connection")
     with transaction.atomic():
-        earlier = _hide_in_versions(apps)
+        _hide_in_versions(apps)
         _seal_rows(apps, connections.objects.all(), registry.services(), removed=False)
-        for pk, keys in _seal_rows(apps, steps.objects.exclude(removed_at=None), registry.kinds(), removed=True):
-            earlier[pk] |= keys
-        for pk, keys in _seal_rows(apps, steps.objects.filter(removed_at=None), registry.kinds(), removed=False):
-            earlier[pk] |= keys
-        for pk, keys in earlier.items():
-            for sealed in steps.objects.filter(pk=pk).values_list("sealed_for_versions", flat=True):
-                steps.objects.filter(pk=pk).update(sealed_for_versions=_seal(apps, keys | secrets.unseal(sealed)))
+        _seal_rows(apps, steps.objects.exclude(removed_at=None), registry.kinds(), removed=True)
+        _seal_rows(apps, steps.objects.filter(removed_at=None), registry.kinds(), removed=False)
 
 
-def _seal_rows(apps: Apps, rows: Any, kinds: Any, *, removed: bool) -> list[tuple[int, Keys]]:
-    """Returns the keys that it took out of each row."""
-    taken = []
+def _seal_rows(apps: Apps, rows: Any, kinds: Any, *, removed: bool) -> None:
     for pk, kind, config, sealed in list(rows.values_list("pk", "kind", "config", "sealed_secrets")):
         if kind not in kinds or not inline_secrets.hide(kinds[kind].form, config, {})[1]:
             continue
@@ -51,26 +44,24 @@ def _seal_rows(apps: Apps, rows: Any, kinds: Any, *, removed: bool) -> list[tupl
         resealed = "" if removed else _seal(apps, stored | keys)
         # Not over an edit that someone has made meanwhile.
         rows.filter(pk=pk, sealed_secrets=sealed).update(config=hidden, sealed_secrets=resealed)
-        taken.append((pk, keys))
-    return taken
 
 
-def _hide_in_versions(apps: Apps) -> dict[int, Keys]:
-    """Returns the latest key that each step had in each place."""
+def _hide_in_versions(apps: Apps) -> None:
     versions, kinds = apps.get_model("funnels", "Version").objects, registry.kinds()
-    earlier: dict[int, Keys] = defaultdict(dict)
     changed = {}
-    for pk, document, ids in versions.order_by("pk").values_list("pk", "document", "processor_ids").iterator():
+    for pk, document, ids in versions.filter(sealed_keys="").values_list("pk", "document", "processor_ids").iterator():
+        found: Keys = {}
         for step in document["processors"]:
             if step["kind"] not in kinds:
                 continue
             hidden, keys = inline_secrets.hide(kinds[step["kind"]].form, step.get("config", {}), {})
             if keys:
-                step["config"], changed[pk] = hidden, document
-                earlier[ids[step["name"]]] |= keys
-    for pk, document in changed.items():
-        versions.filter(pk=pk).update(document=document)
-    return earlier
+                step["config"] = hidden
+                found |= {Version.key_name(ids[step["name"]], place): key for place, key in keys.items()}
+        if found:
+            changed[pk] = document, found
+    for pk, (document, found) in changed.items():
+        versions.filter(pk=pk).update(document=document, sealed_keys=_seal(apps, found))
 
 
 def _seal(apps: Apps, values: Keys) -> str:

@@ -120,7 +120,12 @@ def redate(chosen: Packets, now: datetime) -> None:
 def rescue(run: Run) -> int:
     """The packets of a run whose worker has died keep the permission that they have now."""
     taken = packets.at([run.processor], State.RUNNING).filter(run_id=run.pk)
-    return _move(taken, State.WAITING, F("permit"), interruptions=F("interruptions") + 1, **_SAME_PRIVILEGES)
+    count = _move(taken, State.WAITING, F("permit"), interruptions=F("interruptions") + 1, **_SAME_PRIVILEGES)
+    if not count:
+        # It may have died inside the transaction that loaded its batch. This makes the next run mark what it takes.
+        first = packets.ready(run.processor, run.caller).order_by("id").values("pk")[:1]
+        Packet.objects.filter(pk__in=first, interruptions=0).update(interruptions=1)
+    return count
 
 
 def hand_to_workers(chosen: Packets) -> int:
@@ -428,11 +433,10 @@ class Batch:
             (parcel.id, parcel.replay and parcel.replay.id, *parcel.unwritten, *values)  # type: ignore[misc]
             for parcel, values in rows
         ]
-        shared |= {
-            "permit": Permit.RELEASED.value,
-            "run_id": self.run.pk,
-            "created_at": bulk.moment(rows[0][0].created_at),
-        }
+        first = rows[0][0]
+        # A replay sets a parcel's time back to its record's first stop here.
+        arrived = self.stamp if first.unwritten and first.unwritten.parent_id else bulk.moment(first.created_at)
+        shared |= {"permit": Permit.RELEASED.value, "run_id": self.run.pk, "created_at": arrived}
         bulk.insert(Packet, ["id", "replay_id", *Child._fields, *columns], whole, **shared)
 
     def _insert_children(self) -> None:

@@ -18,7 +18,7 @@ from storage import private
 # Marks a value whose key a person has given up on. It still opens if that key turns up.
 LOST = "lost:"
 # Nobody has to enter these again: access tokens are asked for anew, and the others only serve earlier versions.
-_DISPENSABLE = ("sealed_tokens", "sealed_for_versions")
+_DISPENSABLE = ("sealed_tokens", "sealed_keys")
 
 
 class Sealed(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from funnels.models import Version
+from processors.key_spotting import MASK
 from storage.text import dumps
 
 
@@ -26,9 +27,16 @@ def between(before: Version | None, after: Version) -> list[Part]:
     for identity, (title, _settings) in (old | new).items():
         was, now = (dict(_flat(side[identity][1])) if identity in side else {} for side in (old, new))
         rows = [(name, was.get(name, ""), now.get(name, "")) for name in was | now if was.get(name) != now.get(name)]
+        if before and isinstance(identity, int):
+            rows += _other_keys(before.keys_of(identity), after.keys_of(identity))
         if rows:
             found.append(Part(title, identity not in old, identity not in new, rows))
     return found
+
+
+def _other_keys(was: dict[str, str], now: dict[str, str]) -> list[tuple[str, str, str]]:
+    settings = dict.fromkeys(place.partition(":")[0] for place in was if was[place] != now.get(place, was[place]))
+    return [(f"config.{setting}", MASK, _("another %(secret)s") % {"secret": MASK}) for setting in settings]
 
 
 def _parts(version: Version) -> dict[object, tuple[str, dict[str, Any]]]:

@@ -9,9 +9,10 @@ from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 
-from config.funnel_file import exporting, importing, needs, parsing
+from config.funnel_file import exporting, importing, parsing
 from config.web.proxies import Handler
-from funnels.models import Funnel, Processor, Version
+from funnels.models import Funnel, Version
+from processors import inline_secrets, registry, secrets
 from processors.models import Connection
 from scheduling.models import Schedule
 from scheduling.signals import funnel_edited
@@ -52,8 +53,11 @@ def keep(funnel_id: int, restored_from: int | None = None) -> None:
             return
         document, latest = exporting.document(funnel), funnel.versions.first()
         connections = Connection.objects.filter(name__in=list(document.pop("connections", {})))
-        processor_ids = dict(funnel.processors.present().values_list("name", "pk"))
-        if latest and (dumps(latest.document), latest.processor_ids) == (dumps(document), processor_ids):
+        steps = funnel.processors.present()
+        processor_ids = {step.name: step.pk for step in steps}
+        keys = {Version.key_name(step.pk, place): key for step in steps for place, key in step.inline_keys.items()}
+        state = dumps(document), processor_ids, keys
+        if latest and (dumps(latest.document), latest.processor_ids, latest.keys) == state:
             return
         request = _request.get()
         funnel.versions.create(
@@ -61,6 +65,7 @@ def keep(funnel_id: int, restored_from: int | None = None) -> None:
             document=document,
             processor_ids=processor_ids,
             connection_ids=dict(connections.values_list("name", "pk")),
+            sealed_keys=secrets.seal(keys),
             author=request.user.get_username() if request else "",
             restored_from=restored_from,
         )
@@ -70,17 +75,14 @@ def restore(version: Version, *, force: bool = False) -> importing.Imported:
     """Raises SettingsError, or NeedsConfirmation if keys would be dropped, and then changes nothing."""
     document = parsing.parse(dumps(version.document).encode())
     names = dict(Connection.objects.values_list("pk", "name"))
-    for config in (processor.get("config", {}) for processor in document["processors"]):
+    for step in document["processors"]:
+        keys = version.keys_of(version.processor_ids[step["name"]])
+        if keys and step["kind"] in registry.kinds():
+            step["config"] = inline_secrets.reveal(registry.kind(step["kind"]).form, step["config"], keys)
+        config = step.get("config", {})
         if name := names.get(version.connection_ids.get(config.get("connection"))):
             config["connection"] = name
     with locked(Lock.FUNNEL, version.funnel_id):
-        imported = importing.import_document(document, force=force, restoring=version, keys=_earlier_keys(version))
+        imported = importing.import_document(document, force=force, restoring=version)
         keep(version.funnel_id, restored_from=version.number)
     return imported
-
-
-def _earlier_keys(version: Version) -> needs.Keys:
-    """For a header, an address or a whole step that has gone since. A key that is still in use stays as it is."""
-    steps = Processor.objects.in_bulk(version.processor_ids.values())
-    ids = version.processor_ids.items()
-    return {(needs.PROCESSORS, name): steps[pk].keys_for_versions for name, pk in ids if pk in steps}

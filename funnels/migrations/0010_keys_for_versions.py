@@ -6,6 +6,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
-            model_name="processor", name="sealed_for_versions", field=models.TextField(blank=True, editable=False)
+            model_name="version", name="sealed_keys", field=models.TextField(blank=True, editable=False)
         )
     ]

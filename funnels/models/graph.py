@@ -1,7 +1,6 @@
 """What exists: funnels, their processors, and the links between them."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
 from typing import Any
@@ -15,7 +14,7 @@ from django.utils.translation import pgettext_lazy
 
 from funnels.calendars import NO_HOLIDAYS, Calendar, validate_country
 from funnels.windows import Window, every_day, working_days
-from processors import addresses, inline_secrets, registry, secrets, zones
+from processors import addresses, inline_secrets, registry, zones
 from processors.contract import Context, EventSource, Kind, PollingSource, Source
 from processors.failures import Broken, FailureClass
 from processors.forms import SettingsError, SettingsForm
@@ -196,8 +195,6 @@ class Processor(Configured):
     listens_to = models.CharField(max_length=120, blank=True, editable=False, db_index=True)
     # A source's earlier `key` templates, by which it still knows the records that it brought then.
     earlier_keys = JSONText(default=list, editable=False)
-    # The last key that each header and address has held. It outlasts them and the step, so that a Restore works.
-    sealed_for_versions = models.TextField(blank=True, editable=False)
 
     run_size = models.PositiveIntegerField(_("records in one run"), default=10_000, validators=AT_LEAST_ONE)
     parallel_runs = models.PositiveSmallIntegerField(_("runs at once"), default=1, validators=AT_LEAST_ONE)
@@ -314,16 +311,12 @@ class Processor(Configured):
 
     def configure(self, cleaned: dict[str, Any]) -> None:
         name = cleaned.get("connection")
+        earlier_id = self.connection_id
         self.connection = Connection.objects.get(name=name) if name else None
+        if earlier_id and earlier_id != self.connection_id:
+            # A key in a header or a path was for the other service, and must be typed again.
+            self.sealed_secrets = ""
         super().configure({key: value for key, value in cleaned.items() if key != "connection"})
-        if keys := self.inline_keys:
-            self.sealed_for_versions = secrets.seal(self.keys_for_versions | keys)
-
-    @property
-    def keys_for_versions(self) -> inline_secrets.Keys:
-        with suppress(Broken):
-            return secrets.unseal(self.sealed_for_versions)
-        return {}
 
     def build(self, moment: datetime | None = None, later_steps: Iterable["Processor"] | None = None) -> Kind:
         """Its kind, ready to work. Raises Broken if it cannot be."""

@@ -37,11 +37,13 @@ class Start:
         }
         for step in steps:
             if self.whole and not step.is_auto and not step.polls:
-                yield self._passing(step, counts.get((step.pk, Permit.HELD), 0))
+                held = stopped.filter(processor=step, permit=Permit.HELD)
+                current = counts.get((step.pk, Permit.HELD), 0) - packets.outdated(held).count()
+                yield self._passing(step, min(current, step.run_size))
         for step in steps:
             if (step.pk, Permit.WITHDRAWN) in counts:
                 yield self._undoing_cancel(ways, step, counts[step.pk, Permit.WITHDRAWN])
-        yield from Approval(stopped.filter(permit=Permit.HELD), self.graph.funnel.pk).consequences()
+        yield from Approval(stopped, self.graph.funnel.pk).consequences()
 
     def _passing(self, step: Processor, count: int) -> Consequence:
         text = _(
@@ -49,7 +51,7 @@ class Start:
             "So do the records that wait there: %(count)s."
         )
         said = {"step": step, "funnel": step.funnel, "count": count}
-        return Consequence("passed", step.pk, text % said)
+        return Consequence("passed", step.pk, text % said, count)
 
     def _undoing_cancel(self, ways: Ways, step: Processor, count: int) -> Consequence:
         receivers = ways.receivers_from(step.pk)

@@ -47,6 +47,13 @@ def _resting(graph: Graph, soon: datetime) -> dict[int, Resting]:
     return {step_id: Resting(*counts) for step_id, *counts in rows}
 
 
+def _outdated_at(step: Processor) -> Iterator[Consequence]:
+    count = packets.outdated(packets.at([step], State.WAITING).filter(permit=Permit.RELEASED)).count()
+    if count:
+        text = _("Of those at “%(step)s”, some are outdated, and will go as well as their newer versions: %(count)s.")
+        yield Consequence("outdated too", step.pk, text % {"step": step, "count": count}, count)
+
+
 class Edit:
     """Make it before the edit, under the funnel's lock, and announce it after."""
 
@@ -85,10 +92,14 @@ class Edit:
         said["count"] = resting.released
         if opened - reached:
             text = _("Records that are on their way at “%(step)s” will also go to %(receivers)s: %(count)s.")
-            yield Consequence("added", step_id, text % {**said, "receivers": after.named(opened - reached)})
+            yield Consequence(
+                "added", step_id, text % {**said, "receivers": after.named(opened - reached)}, resting.released
+            )
         if opened & reached:
             text = _("Records that are on their way at “%(step)s” will go to %(receivers)s unapproved: %(count)s.")
-            yield Consequence("unapproved", step_id, text % {**said, "receivers": after.named(opened & reached)})
+            yield Consequence(
+                "unapproved", step_id, text % {**said, "receivers": after.named(opened & reached)}, resting.released
+            )
 
     def _earlier(self, after: Ways, step_id: int, before: Resting, now: Resting) -> Iterator[Consequence]:
         step, receivers = after.steps[step_id], after.unapproved_from(step_id)
@@ -99,7 +110,9 @@ class Edit:
                 if receivers
                 else _("Records that wait for approval at “%(step)s” will go on by themselves: %(count)s.")
             )
-            yield Consequence("released", step_id, text % {**said, "count": before.held - now.held})
+            count = before.held - now.held
+            yield Consequence("released", step_id, text % {**said, "count": count}, count)
+            yield from _outdated_at(step)
         hurried = before.not_due - now.not_due
         old_limit, new_limit = self.before.graph.funnel.hourly_limit, after.graph.funnel.hourly_limit
         if old_limit and (new_limit is None or new_limit > old_limit):
@@ -109,7 +122,7 @@ class Edit:
                 "Records that are parked at “%(step)s” will be timed anew, and may go to %(receivers)s at once: "
                 "%(count)s."
             )
-            yield Consequence("hurried", step_id, text % {**said, "count": hurried})
+            yield Consequence("hurried", step_id, text % {**said, "count": hurried}, hurried)
 
     def _lost_conditions(self, after: Ways) -> Iterator[Consequence]:
         freed: dict[int, set[int]] = defaultdict(set)

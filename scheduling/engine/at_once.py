@@ -18,7 +18,7 @@ from funnels.graph import Graph
 from funnels.models import Packet, Permit, Processor, Reach, Run, Status, Trigger
 from funnels.parcels import Parcel
 from funnels.transitions import Birth
-from processors.contract import LocalStep, Outcome, Step
+from processors.contract import Kind, LocalStep, Outcome, Step
 from processors.failures import Failure, FailureClass
 from processors.filters import limits
 from processors.gathering import Gathering
@@ -78,8 +78,7 @@ class StepsBelow:
                 changes.births += births[len(batch) :]
                 self.held_up.add(step_id)
             if follower and batch:
-                if not any(line is follower.run for line in self.job.run.followers):
-                    self.job.run.followers.append(follower.run)
+                self.job.run.followers.append(follower.run)
                 yield follower, batch, results
 
     def _may_follow(self, parent: Job) -> bool:
@@ -100,31 +99,27 @@ class StepsBelow:
         # Computing early does no harm. What writes must wait its turn, as Cancel may still stop the run above.
         if step.is_a(LocalStep) and not self.cascade_is_due:
             return None
-        line = self._line_of(step)
         # With a smaller `run_size`, a step's twenty runs may end before its parent's packets do.
-        has_room = step.run_size >= max(self.job.processor.run_size, line.handled + len(births))
+        has_room = step.run_size >= max(self.job.processor.run_size, len(births))
         if not has_room or sum(birth.child.size for birth in births) > parcels.BATCH_SIZE:
             return None
-        line.processor = step
-        follower = Job(line, self.job.lease, replay_ids=self.job.replay_ids, known_graph=self.graph)
+        run = self.job.run
+        cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
+        follower = Job(brief_run(step, cause), self.job.lease, replay_ids=self.job.replay_ids, known_graph=self.graph)
         try:
             kind = follower.kind
         except Exception:
             # Its own run will meet this too, and report it.
             return None
-        # Their funnels' locks would have to be taken before this one's.
-        is_watched = isinstance(kind, LocalStep) and kind.announces_to and queries.sources_at(kind.announces_to)
-        return None if is_watched else follower
+        return follower if self._may_write_to(_address_of(kind)) else None
 
-    def _line_of(self, step: Processor) -> Run:
-        """One for the whole run above. An edit begins another, since a trace takes the settings from a run's start."""
-        run = self.job.run
-        last = next((line for line in reversed(run.followers) if line.processor_id == step.pk), None)
-        if last and (last.processor.kind, last.processor.config) == (step.kind, step.config):
-            return last
-        line = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE)).new_run(step)
-        line.status, line.worker, line.started_at = Status.SUCCEEDED, claims.worker_name(), timezone.now()
-        return line
+    def _may_write_to(self, address: str) -> bool:
+        """Locks must be taken in one order. So a run writes to one shared list at most, which no funnel watches."""
+        job = self.job
+        if not address:
+            return True
+        job.shared_list = job.shared_list or _address_of(job.kind) or address
+        return address == job.shared_list and not queries.sources_at(address)
 
     def _handle(self, follower: Job, births: Sequence[Birth]) -> tuple[list[Parcel], Results]:
         """As many of the first as can be finished now."""
@@ -135,6 +130,17 @@ class StepsBelow:
         results = _handle_until(deadline, follower, batch)
         self.seconds_left = deadline - time.monotonic()
         return batch[: len(results)], results
+
+
+def brief_run(step: Processor, cause: Cause) -> Run:
+    """It begins and ends inside one transaction, so nobody sees it running."""
+    run = cause.new_run(step)
+    run.status, run.worker, run.started_at = Status.SUCCEEDED, claims.worker_name(), timezone.now()
+    return run
+
+
+def _address_of(kind: Kind) -> str:
+    return kind.announces_to if isinstance(kind, LocalStep) else ""
 
 
 def handle_own(job: Job, batch: Sequence[Parcel]) -> Results:

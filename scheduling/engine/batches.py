@@ -18,8 +18,13 @@ CROWDED_BATCH = 500
 CALLING_BATCH = 400
 # Storing this many holds SQLite's write lock long enough to delay an event.
 LONG_BATCH = 200
+LONG_BATCH_SIZE = 1024 * 1024
 # After this many interruptions a packet goes alone, to find the one that kills its worker.
 SUSPECT = 2
+
+
+def is_long(batch: list[Parcel]) -> bool:
+    return len(batch) >= LONG_BATCH or sum(parcel.size for parcel in batch) >= LONG_BATCH_SIZE
 
 
 def take(job: Job, batch: list[Parcel]) -> None:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from django.conf import settings
-from django.utils import timezone, translation
+from django.utils import translation
 
 from funnels import admission
 from funnels.admission import Admitted
 from funnels.graph import Graph
 from funnels.leases import Lease
-from funnels.models import Processor, Status, Trigger
+from funnels.models import Processor, Trigger
 from funnels.transitions import Landing
 from processors.contract import Arrival
 from processors.templates import local_time
-from scheduling.engine import at_once, claims, events, handling, requests, runner, settling, walk
+from scheduling.engine import at_once, events, handling, requests, runner, settling, walk
 from scheduling.engine.batches import LONG_BATCH
 from scheduling.engine.job import Job
 from scheduling.engine.requests import Cause
@@ -47,6 +47,5 @@ def _job(source: Processor) -> Job | None:
     present = graph.processors.get(source.pk)
     if not (present and walk.is_unhindered(present) and events.is_running(source.funnel)):
         return None
-    run = Cause(Trigger.EVENT).new_run(present)
-    run.status, run.worker, run.started_at = Status.SUCCEEDED, claims.worker_name(), timezone.now()
+    run = at_once.brief_run(present, Cause(Trigger.EVENT))
     return Job(run, Lease(run), known_graph=graph)

@@ -40,6 +40,8 @@ class Job:
     has_suspects: bool = False
     # One of its batches could not be finished under the lock, so the others are not tried there.
     is_slow: bool = False
+    # The address of the one list, shared with other funnels, that its transactions may write to.
+    shared_list: str = ""
     # Given for a job that lasts no longer than the lock under which the graph was read.
     known_graph: Graph | None = None
     # Where its packets go, as of the batch that is being settled.
@@ -124,6 +126,6 @@ class Job:
         sql.save(self.run, [*COUNTERS, "error", "warning"])
 
     def save_line(self) -> None:
-        """A brief job's line in the run log. A later transaction of the same run adds to it."""
+        """A brief job's line in the run log."""
         self.run.finished_at = timezone.now()
-        sql.save(self.run, [*COUNTERS, "warning", "finished_at"] if self.run.pk else [])
+        sql.save(self.run)

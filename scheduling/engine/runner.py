@@ -71,7 +71,7 @@ def _work(job: Job) -> Run | None:
             batch = batches.load(job) if going else []
             if not batch:
                 return _finish(job, drained=going)
-            is_first, is_long = False, len(batch) >= batches.LONG_BATCH
+            is_first, is_long = False, batches.is_long(batch)
             results = at_once.handle_own(job, batch)
             if results:
                 settling.settle(job, batch[: len(results)], results)
@@ -84,7 +84,7 @@ def _work(job: Job) -> Run | None:
                 job.save_counters()
         if batch:
             results = handling.handle(job, batch)
-        elif is_long:
+        else:
             turns.leave_a_gap()
 
 

@@ -39,7 +39,7 @@ def release_present(processor: Processor, cause: Cause, caller: int | None = Non
     if not along.stopped:
         present = present.exclude(permit=Permit.WITHDRAWN)
     if not along.outdated:
-        present = present.exclude(pk__in=packets.outdated(present.filter(permit=Permit.HELD)).values("pk"))
+        present = present.exclude(pk__in=packets.outdated(present.exclude(permit=Permit.RELEASED)).values("pk"))
     if not processor.is_auto:
         ids = list(present.order_by("id").values_list("pk", flat=True)[: processor.run_size])
         present = packets.by_id(ids)

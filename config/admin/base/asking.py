@@ -26,6 +26,7 @@ from scheduling import consequences
 from scheduling.consequences import Consequence
 
 ANSWER_WITHIN_SECONDS = 3600
+FEW_MORE = 10
 
 
 class Unasked(Exception):
@@ -41,15 +42,19 @@ class Answer:
     ticked: set[str] = field(default_factory=set)
 
     def __call__(self, found: list[Consequence]) -> set[str]:
-        if not all(map(self._covers, found)):
+        if not all(map(self.covers, found)):
             raise Unasked(found)
         return self.declined(found)
 
     def declined(self, found: list[Consequence]) -> set[str]:
-        return {each.name for each in found if each.choice and not (each.name in self.ticked and self._covers(each))}
+        return {each.name for each in found if each.choice and not (each.name in self.ticked and self.covers(each))}
 
-    def _covers(self, consequence: Consequence) -> bool:
-        return consequence.key in self.shown and consequence.releases <= self.shown[consequence.key]
+    def covers(self, consequence: Consequence) -> bool:
+        if consequence.key not in self.shown:
+            return False
+        shown = self.shown[consequence.key]
+        # In a busy funnel a few more come while the question is read. What is ticked must be what was shown.
+        return consequence.releases <= (shown if consequence.choice else shown + shown // 10 + FEW_MORE)
 
 
 def answer_of(request: HttpRequest) -> Answer:
@@ -108,7 +113,7 @@ def page(request: HttpRequest, found: Sequence[Consequence], **context: Any) -> 
         "back": came_from if is_ours else reverse("admin:index"),
         "certain": [each for each in found if not each.choice],
         "choices": [(name, label, listed) for (name, label), listed in choices.items()],
-        "has_grown": any(each.key in earlier.shown and each.releases > earlier.shown[each.key] for each in found),
+        "has_grown": any(each.key in earlier.shown and not earlier.covers(each) for each in found),
         "question": _cipher(request).encrypt(zlib.compress(json.dumps(asked).encode())).decode(),
     }
     response = render(request, "admin/base/consequences.html", admin.site.each_context(request) | defaults | context)

@@ -5,6 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.utils.translation import gettext as _
 
 from config.management import base
+from config.models import Submission
 from reliability.cleanup import forgetting
 
 SHOWN = 20
@@ -40,6 +41,8 @@ class Command(base.Command):
             forgetting.erase(matches)
         except forgetting.StillRunning:
             raise CommandError(_("One of these records is being handled just now. Try again in a moment.")) from None
+        # The address that a form led on to may hold a search for the person.
+        Submission.objects.exclude(leads_to="").delete()
         self.say(_("Erased. Source files, backups and what receivers hold are not touched."))
 
     def list_names(self, heading: str, names: list[str]) -> None:

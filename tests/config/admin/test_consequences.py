@@ -94,6 +94,16 @@ def test_restoring_an_auto_version_says_how_many_it_sends(sluice, crm, web):
     assert len(crm.events) == 3
 
 
+def test_an_edit_is_asked_about_again_if_it_would_now_send_many_more(sluice, crm, web):
+    sluice.load(FORM, HELD_PING, crm=crm)
+    arrive(sluice, 1)
+    question = import_over(web, FORM, PING)
+    sluice.post([{"id": number, "new": True} for number in range(20)])
+    sluice.drain()
+    assert [each[-4:] for each in said(agree(web, question))] == [" 21.", ": 1."]
+    assert sluice.packets("ping") == {"waiting": 21}
+
+
 HELD, LATE = step(LABEL, mode="manual"), step(LABEL, delay="1h")
 
 

@@ -5,9 +5,11 @@ import os
 import random
 import re
 from collections import Counter
+from contextlib import suppress
 from unittest import mock
 
 import pytest
+from django.utils import timezone
 
 from funnels.models import Packet, Run
 from processors.contract import Outcome
@@ -16,6 +18,7 @@ from processors.kinds.set import Set
 from processors.kinds.table import WriteTable
 from scheduling.engine import at_once, claims, runner, worker
 from scheduling.triggers import intake
+from tests.crashes import Killed
 from tests.driver import FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.test_speed_guards import recording
 
@@ -226,3 +229,38 @@ def test_the_next_step_sees_data_as_it_is_stored(sluice, monkeypatch):
     sluice.post({"id": 1})
     assert worker.drain() == 1
     assert sluice.table() == [{"pair": [1, 2], "was": "list"}]
+
+
+def test_a_transaction_writes_one_table_since_two_funnels_could_lock_them_in_opposite_orders(sluice, in_the_post):
+    sluice.load(FORM, SAVE, step(SAVE, {"table": "copies"}, name="copy"))
+    sluice.post({"id": 1})
+    assert (len(sluice.table()), sluice.packets("copy")) == (1, {"waiting": 1})
+    assert (worker.drain(), len(sluice.table("copies"))) == (1, 1)
+
+
+def test_a_record_that_kills_its_worker_is_found_while_posts_keep_coming(sluice, clock, monkeypatch):
+    def deadly(self, item):
+        if item.key == "bad":
+            raise Killed
+        return Outcome()
+
+    monkeypatch.setattr(Set, "handle", deadly)
+    sluice.load(FORM, LABEL, SAVE)
+    sluice.post({"id": "bad"})
+    for number in range(10):
+        with suppress(Killed):
+            sluice.drain()
+        sluice.post({"id": number})
+        clock.advance(seconds=40)
+    sluice.drain()
+    assert ([entry["key"] for entry in sluice.queue()], len(sluice.table())) == (["bad"], 10)
+
+
+def test_a_replayed_packet_arrives_when_it_is_replayed(sluice, clock):
+    sluice.load(FORM, LABEL, {"name": "once", "kind": "dedupe", "config": {"by": "{{ id }}"}})
+    sluice.post({"id": 1})
+    sluice.drain()
+    clock.advance(hours=1)
+    sluice.command("replay", "leads", "--from", "label", "--reason", "To see")
+    sluice.drain()
+    assert Packet.objects.filter(processor__name="once").latest("id").created_at == timezone.now()

@@ -91,11 +91,21 @@ def test_it_outlasts_forms_an_export_a_restore_and_a_copy(sluice, service, funne
     assert (sent(sluice, service, "copy"), len(service.calls)) == (SENT, 2)
 
 
-def test_a_new_key_replaces_it_and_a_restore_leaves_the_new_one(sluice, service, funnel, web):
+def test_a_new_key_replaces_it_as_a_new_version_and_a_restore_brings_the_old_one_back(sluice, service, funnel, web):
     ping = Processor.objects.get(name="ping")
     web.post(page_of(ping), {**as_shown(web, ping), "config-headers-value": "new-k3y"})
-    versions.restore(funnel.versions.get(number=1))
     assert sent(sluice, service) == (SENT[0], "new-k3y", SENT[2])
+    listed = web.get(page_of(funnel, "versions")).text
+    assert "another &lt;secret&gt;" in listed
+    assert "new-k3y" not in listed
+    versions.restore(funnel.versions.get(number=1))
+    assert Processor.objects.get(name="ping").typed_config == ping.typed_config
+
+
+def test_it_does_not_follow_a_step_to_another_connection(sluice, service, funnel, web):
+    Connection.objects.create(name="other", kind="http", config={"url": "https://other.example.com"})
+    ping = Processor.objects.get(name="ping")
+    assert "No key is stored" in web.post(page_of(ping), {**as_shown(web, ping), "config-connection": "other"}).text
 
 
 def test_a_mask_that_stands_for_nothing_is_refused(web, funnel):
