@@ -9,7 +9,7 @@ from processors.forms import SettingsForm
 
 def repeats_field(default: str) -> forms.ChoiceField:
     return forms.ChoiceField(
-        label=_("Admit a known key again"),
+        label=_("Take a known key again"),
         initial=default,
         choices=[("changed", _("When its content has changed")), ("never", _("Never")), ("always", _("Always"))],
     )

@@ -178,7 +178,7 @@ class ProcessorForm(forms.ModelForm):
         if values.get("hourly_limit") and processor.is_source:
             self.add_error("hourly_limit", _("Sources are paced by the funnel's own limit."))
         if values.get("read_back") and not processor.is_a(Upsert):
-            self.add_error("read_back", _("Only an upsert can be read back."))
+            self.add_error("read_back", _("Only a step that creates or updates records by key can be read back."))
         if values.get("parallel_runs", 1) > 1 and processor.is_source:
             self.add_error("parallel_runs", _("A source has one run at a time."))
         return values

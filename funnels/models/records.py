@@ -96,14 +96,14 @@ class Reason(models.TextChoices):
     LIMIT = "limit", _("Held by the connection's rate limit")
     BUDGET = "budget", _("The day's tokens are spent")
     LOOKUP = "lookup", _("Waiting for the receiver's search to catch up")
-    DOUBT = "doubt", _("Waiting, since an earlier write may still land")
+    DOUBT = "doubt", _("Waiting, since an earlier write may still take effect")
     BUSY = "busy", _("The same key is being sent by another run")
     JOIN = "join", _("Waiting for its parts")
     GROUP = "group", _("Waiting for its group to close")
     SIZE = "size", _("Waiting for its group to fill")
     REST = "rest", _("Waiting for the records that are still on their way to its group")
     EVENT = "event", _("Waiting for its event")
-    EARLY = "early", _("Kept for a record that may come to wait for it")
+    EARLY = "early", _("This event came early, and waits for its record")
 
 
 GATHERING = (Reason.JOIN, Reason.GROUP, Reason.SIZE, Reason.REST, Reason.EVENT, Reason.EARLY)

@@ -13,7 +13,7 @@ from funnels.models.graph import Funnel, Processor
 
 
 class Status(models.TextChoices):
-    QUEUED = "queued", pgettext_lazy("run status", "Queued")
+    QUEUED = "queued", pgettext_lazy("run status", "Waiting to start")
     RUNNING = "running", _("Running")
     SUCCEEDED = "succeeded", _("Succeeded")
     FAILED = "failed", _("Failed")
@@ -26,13 +26,13 @@ class Trigger(models.TextChoices):
     EVENT = "event", _("Event")
     MANUAL = "manual", _("By hand")
     REPEAT = "repeat", _("Repeat")
-    CASCADE = "cascade", _("Cascade")
-    DUE = "due", _("Came due")
+    CASCADE = "cascade", _("After the previous step")
+    DUE = "due", _("A wait ended")
     RETRY = "retry", _("Retry")
     APPROVAL = "approval", _("Approval")
     REPROCESS = "reprocess", pgettext_lazy("run trigger", "Reprocess")
     RESUME = "resume", pgettext_lazy("run trigger", "Resume")
-    RESCUE = "rescue", _("Rescue")
+    RESCUE = "rescue", _("After an interruption")
     REPLAY = "replay", pgettext_lazy("run trigger", "Replay")
 
 

@@ -11,7 +11,7 @@ _RESUME = _("Resume it, or give the pause an end date")
 # By rule: what broke, what to do, and the page on which it is done. The first to apply leads a mail.
 WORDING: dict[str, tuple[Any, Any, str]] = {
     "stalled": (
-        _("Sluice's tick or workers have been silent for %(duration)s, so none of your funnels is running."),
+        _("Sluice's background work has stopped for %(duration)s, so none of your funnels is running."),
         _("Restart `sluice work` or `sluice serve`; posts are still being stored"),
         "funnel",
     ),

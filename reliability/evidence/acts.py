@@ -39,7 +39,7 @@ class Act:
         wording = {
             Verb.CORRECT: _("Corrected by %(who)s."),
             Verb.REPROCESS: _("Reprocessed by %(who)s."),
-            Verb.CONFIRM: _("Vouched for by %(who)s: it arrived."),
+            Verb.CONFIRM: _("Confirmed by %(who)s: it arrived."),
             Verb.ACCEPT: _("The receiver's version was kept by %(who)s."),
             Verb.DISMISS: _("Dismissed by %(who)s."),
             Verb.RELEASE_KEY: _("Its key was released by %(who)s, so that it can be sent again."),

@@ -99,7 +99,7 @@ class Approval:
     def consequences(self) -> Iterator[Consequence]:
         count = packets.outdated(self.chosen).count()
         if count:
-            text = _("Records that are outdated, since a newer version has arrived: %(count)s.")
+            text = _("Records that are outdated, since a newer revision has arrived: %(count)s.")
             yield Consequence(OUTDATED, self.subject, text % {"count": count}, count, _("Send the outdated ones too"))
 
 
@@ -117,5 +117,5 @@ class Reprocessing:
             yield Consequence(OVERWRITES, 0, text % {"count": count}, count, _("Overwrite those changes"))
         count = queue.outdated(self.entries).count()
         if count:
-            text = _("Entries that are outdated, since a newer version has passed their step: %(count)s.")
+            text = _("Entries that are outdated, since a newer revision has passed their step: %(count)s.")
             yield Consequence(OUTDATED, 0, text % {"count": count}, count, _("Send the outdated ones too"))

@@ -50,7 +50,7 @@ def _resting(graph: Graph, soon: datetime) -> dict[int, Resting]:
 def _outdated_at(step: Processor) -> Iterator[Consequence]:
     count = packets.outdated(packets.at([step], State.WAITING).filter(permit=Permit.RELEASED)).count()
     if count:
-        text = _("Of those at “%(step)s”, some are outdated, and will go as well as their newer versions: %(count)s.")
+        text = _("Of those at “%(step)s”, some are outdated, and will go as well as their newer revisions: %(count)s.")
         yield Consequence("outdated too", step.pk, text % {"step": step, "count": count}, count)
 
 

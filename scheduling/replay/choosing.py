@@ -48,7 +48,9 @@ class Request:
         able = [each.name for each in below if replaying.can_resend(each)]
         for each in self.resend:
             if each.name not in able:
-                problem = _("“%(name)s” is no blind send at or after “%(step)s”.") % {"name": each, "step": self.step}
+                problem = _(
+                    "“%(name)s” is not a step that sends mail, messages or plain requests at or after “%(step)s”."
+                ) % {"name": each, "step": self.step}
                 raise SettingsError(problem + suggestion(each.name, able), "resend")
         hashes = {Record.hash_of(self.step.funnel_id, storable(key)): key for key in self.keys}
         known = set(Record.objects.filter(key_hash__in=bulk.among(hashes)).values_list("key_hash", flat=True))

@@ -31,12 +31,15 @@ class LeftOut(StrEnum):
 
 
 WHY = {
-    LeftOut.REMOVED: _("Retention or forget has removed their bodies"),
+    LeftOut.REMOVED: _("Their data is no longer kept: it was too old, or was erased on request"),
     LeftOut.NOT_REACHED: _("They never came to this step"),
     LeftOut.ON_ITS_WAY: _("They are still at this step, and will pass it as it is now"),
     LeftOut.DISMISSED: _("A person dismissed or rejected them. Choose them by key to bring them back"),
     LeftOut.CANCELLED: _("Cancel stopped them. Choose them by key to let them go"),
-    LeftOut.UNSETTLED: _("The queue asks whether they arrived, or whose version stands. Settle that first"),
+    LeftOut.UNSETTLED: _(
+        "They are in the queue, because they may have arrived or were changed at the receiver. Decide on them"
+        " there first"
+    ),
 }
 
 

@@ -77,7 +77,7 @@ def outlook(form: SwitchedScheduleForm) -> dict[str, Any]:
         "zone": schedule.time_zone or funnel.time_zone,
         "fired_today": preview.fired_today and f"{preview.fired_today.astimezone(schedule.zone):%H:%M %Z}",
         "suggest_wait": takes_events and schedule.overlap != Schedule.Overlap.WAIT,
-        "cost": _("Tokens a day can be estimated after the first full pass.")
+        "cost": _("Tokens a day can be estimated once the whole funnel has run.")
         if estimate is None
         else _("Tokens a day: about %(tokens)s, at a price of %(price)s.")
         % {"tokens": estimate, "price": tokens.price(funnel, estimate)},

@@ -73,8 +73,8 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
             [section(form, None, form.shown())],
             funnel,
             intro=_(
-                "Keys and connections stay as they are, and a webhook that comes back gets a new address. If this "
-                "would send or strand records that wait, you are told how many first."
+                "Idempotency keys and connections stay as they are, and a webhook that comes back gets a new address."
+                " If this would send waiting records, or keep them from their receiver, you are told how many first."
             ),
             panel="admin/funnels/differences.html",
             parts=differences.between(latest, version),

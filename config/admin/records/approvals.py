@@ -145,7 +145,7 @@ def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiti
     verb, _sep, which = given["verb"].partition("_")
     if not (which or given["ticked"]):
         return _("Tick at least one record.")
-    reason = given["reason"] or (_("A newer version has arrived.") if which == "outdated" else "")
+    reason = given["reason"] or (_("A newer revision has arrived.") if which == "outdated" else "")
     if verb == "reject" and not reason:
         return _("Give a reason for rejecting.")
     chosen = waiting.filter(pk__lte=given["last"]) if which else waiting.filter(pk__in=given["ticked"])
@@ -164,6 +164,6 @@ def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiti
     pages.report(request, done, count, _("No longer waiting here: %(count)s."), expected - present)
     if verb == "approve" and count < present:
         messages.warning(
-            request, _("Left out, as a newer version has arrived: %(count)s.") % {"count": present - count}
+            request, _("Left out, as a newer revision has arrived: %(count)s.") % {"count": present - count}
         )
     return ""

@@ -57,7 +57,7 @@ def as_seen(request: HttpRequest, entries: Entries) -> Entries:
 
 @admin.register(QueueEntry)
 class QueueEntryAdmin(OperationsAdmin):
-    heading = gettext_lazy("Unprocessed queue")
+    heading = gettext_lazy("Queue")
     plural = gettext_lazy("queue entries")
     change_list_template = "admin/reliability/queue.html"
     when_empty = gettext_lazy("Nothing here. A record that cannot be handled is kept in this queue, whole.")

@@ -57,7 +57,7 @@ class OutdatedFilter(admin.SimpleListFilter):
     parameter_name = "outdated"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("yes", _("A newer one has passed"))]
+        return [("yes", _("A newer revision has passed the step"))]
 
     def queryset(self, request: HttpRequest, queryset: Entries) -> Entries:
         return queue.outdated(queryset) if self.value() else queryset

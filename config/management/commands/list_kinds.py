@@ -30,7 +30,7 @@ INTRODUCTION = """# Kinds
 
 Each processor has a kind, and so has each connection. These are their settings: under `config` in the
 [funnel file](funnel-file.md) for a processor, and beside `kind` for a connection. `sluice list_kinds` prints this page
-from the kinds' own forms."""
+from the kinds' own forms. The [glossary](glossary.md) explains the terms."""
 
 
 class Command(base.Command):

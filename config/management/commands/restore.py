@@ -24,7 +24,12 @@ class Command(base.Command):
         except OSError as error:
             raise CommandError(_("The database was left as it was: %(cause)s") % {"cause": error}) from None
         self.say(_("Restored the backup of %(time)s. Every funnel is paused.") % {"time": manifest.made_at})
-        self.say(_("What was sent after that time is not in the ledger. Check for it before `resume_funnel`."))
+        self.say(
+            _(
+                "Sluice no longer knows what it sent after that time, and could send it again. Before "
+                "`resume_funnel`, dismiss the waiting records that the receivers already have."
+            )
+        )
         if unreadable:
             here = keys.fingerprints()
             missing = ", ".join(each for each in manifest.fingerprints if each not in here) or _("unknown")
