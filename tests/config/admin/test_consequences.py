@@ -218,7 +218,7 @@ def test_approve_all_leaves_out_a_row_that_has_been_corrected(sluice, crm, web):
     seen = {"last": shown.context["here"]["last"], "count": 3}
 
     ticked = web.post(url, {**seen, "verb": "approve", "ticked": [row["parcel"].id for row in shown.context["rows"]]})
-    assert said(ticked) == ["Records that are outdated, since a newer version has arrived: 1."]
+    assert said(ticked) == ["Records that are outdated, since a newer revision has arrived: 1."]
     assert "Left out, as a newer" in web.post(url, {**seen, "verb": "approve_all"}, follow=True).text
     web.post(url, {**seen, "verb": "reject_outdated"})
     sluice.drain()

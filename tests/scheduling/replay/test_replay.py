@@ -83,7 +83,7 @@ def test_a_period_keys_or_a_search_choose_records_and_their_latest_revision_goes
         (["--from", "map", "--dry-run", "--since", "03/04/2027"], "--since needs"),
         (["--from", "map", "--dry-run", "--since", "2027-03-03", "--until", "2027-03-01"], "ends before"),
         (["--from", "map", "--dry-run", "--key", "9"], "no record with the key “9”"),
-        (["--from", "map", "--dry-run", "--resend", "deal"], "no blind send"),
+        (["--from", "map", "--dry-run", "--resend", "deal"], "is not a step that sends"),
     ],
 )
 def test_a_wrong_request_is_refused_by_name(sluice, crm, flags, cause):
@@ -204,7 +204,7 @@ def test_it_says_which_bodies_retention_has_removed(sluice, clock, crm, mended):
     clock.advance(days=40)
     sluice.command("prune")
     said = sluice.command("replay", "leads", "--from", "map", "--reason", "Why")
-    assert "Left out: 3. Retention or forget has removed their bodies (2027-03-01)." in said
+    assert "Left out: 3. Their data is no longer kept: it was too old, or was erased on request (2027-03-01)." in said
     assert not Replay.objects.exists()
 
 
