@@ -275,7 +275,7 @@ def test_silent_workers_show_in_health_and_the_admin_and_are_mailed_after_ten_mi
     for _ in range(2):
         clock.advance(minutes=1)
         Watchdog().look()
-    assert ["silent for 10 minutes" in text_of(mail) for mail in mailbox.alerts] == [True]
+    assert ["stopped for 10 minutes" in text_of(mail) for mail in mailbox.alerts] == [True]
 
 
 def test_a_database_that_is_down_is_mailed_once_without_the_outbox(sluice, clock, mailbox, client, monkeypatch):

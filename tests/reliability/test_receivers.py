@@ -52,8 +52,8 @@ def test_receivers_hold_what_the_model_says(sluice, clock, story, seed):
     kind, features, cases = STORIES[story]
     with AwkwardCrm(seed) as crm:
         walk = kind(sluice, clock, crm, f"{story} {seed}", features - WITHOUT)
-        # The fourth round of 150 days is past the 400 for which keys are kept.
-        for _round in range(4 if "years" in features else ROUNDS):
+        # The fourth round of 150 days is past the 400 for which keys are kept. Edited keys need time to return.
+        for _round in range(4 if features & {"years", "key edits"} else ROUNDS):
             faults = walk.play_round()
             if faults:
                 pytest.fail(walk.explain(faults), pytrace=False)
