@@ -237,7 +237,8 @@ def _open(method: str, url: str, headers: Mapping[str, str], body: bytes | None,
         retries=False,
         redirect=False,
         preload_content=False,
-        timeout=route.timeout,
+        # The call's deadline shuts the socket. A timeout too would cost a system call for each read and write.
+        timeout=None,
     )
 
 

@@ -56,10 +56,18 @@ def _default_language():
 def _no_look_at_places(monkeypatch):
     """A run looks by the clock whether its place is wanted, which would make a count of queries depend on speed.
 
-    So would the time that steps get in their parent's transaction.
+    So would the time that steps get in their parent's transaction, and the pace by which keys are begun ahead.
     """
     monkeypatch.setattr("funnels.leases.LOOK_AT_PLACES_SECONDS", 3600)
     monkeypatch.setattr("scheduling.engine.at_once.SECONDS", 3600)
+    monkeypatch.setattr("reliability.delivery.ahead.MOST", 0)
+
+
+@pytest.fixture
+def keys_begun_ahead(_no_look_at_places, monkeypatch):
+    """Once a call has been made, each commit begins ten more keys, as if the receiver were very fast."""
+    monkeypatch.setattr("reliability.delivery.ahead.SECONDS", 3600)
+    monkeypatch.setattr("reliability.delivery.ahead.MOST", 10)
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ class Calls:
             return results
         # This thread only waits meanwhile, and the ledger's transactions would take turns anyway.
         shared = SharedConnection.of_this_thread()
-        with commits.shared(in_thread) if commits else nullcontext(), ThreadPoolExecutor(threads) as pool:
+        with commits.shared(parts, in_thread) if commits else nullcontext(), ThreadPoolExecutor(threads) as pool:
             try:
                 # Each thread needs the run's log context, and its zone for templates.
                 for future in [pool.submit(copy_context().run, in_thread, work) for _thread in range(threads)]:

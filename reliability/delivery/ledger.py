@@ -74,6 +74,10 @@ class Delivery:
         size = self.pace.part_size(self.effect)
         return [parcels[start : start + size] for start in range(0, len(parcels), size)]
 
+    def may_begin_ahead(self, part: Part) -> bool:
+        """See `ahead`."""
+        return False
+
     def begin(self, parts: Sequence[Part]) -> list[Begun]:
         """Mark the keys of each part's call as begun, and save them. The ledger is locked."""
         raise NotImplementedError

@@ -23,7 +23,7 @@ LONGEST_WAIT_IN_PLACE = timedelta(seconds=10)
 # With no limit of its own, a slowed connection is back to full speed once its rate has doubled to this.
 UNLIMITED_RATE = 64.0
 # Calls that start within this time share one look at a connection that has no limit and no pause.
-LOOK_LASTS_SECONDS = 0.02
+LOOK_LASTS_SECONDS = 0.1
 
 
 class Paused(Wait):

@@ -181,6 +181,10 @@ class UpsertDelivery(ledger.Delivery):
         ledger.note_replay(parcel, own)
         lines.changed.append(own)
 
+    def may_begin_ahead(self, part: Part) -> bool:
+        # A bulk call shares its commit already, and a replay is asked about its Cancel just before each call.
+        return len(part) == 1 and not part[0].replay
+
     def begin(self, parts: Sequence[Part]) -> list[Begun]:
         parcels = [parcel for part in parts for parcel in part]
         results: Results = {}

@@ -185,6 +185,10 @@ class SyncDelivery(UpsertDelivery):
 
     # Keeping the writes, for the opposite source to recognise
 
+    def may_begin_ahead(self, part: Part) -> bool:
+        """The opposite source takes a begun write for one that may have happened."""
+        return super().may_begin_ahead(part) and part[0].id not in self.standings
+
     def _begin(self, parcel: Parcel, lines: _Lines) -> dict[str, Any]:
         before = super()._begin(parcel, lines)
         if standing := self.standings.get(parcel.id):

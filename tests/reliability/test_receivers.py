@@ -7,7 +7,7 @@ import pytest
 from tests.fakes.awkward_crm import AwkwardCrm
 from tests.receivers.walk import Leads, Orders
 
-pytestmark = pytest.mark.usefixtures("waits")
+pytestmark = pytest.mark.usefixtures("waits", "keys_begun_ahead")
 # For a longer search, with that many seeds of each story: SLUICE_TEST_EXAMPLES=30 make test ARGS="-k test_receivers"
 SEEDS = int(os.environ.get("SLUICE_TEST_EXAMPLES", 1))
 # Features to leave out, such as those that an earlier release lacks: SLUICE_TEST_WITHOUT="keyed,removed: mark"
