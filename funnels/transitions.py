@@ -332,6 +332,10 @@ class Birth(NamedTuple):
         return parcel
 
 
+# A packet, and values for some of its columns.
+_Change = tuple[Parcel, tuple[Any, ...]]
+# By their columns, the rows of packets that are stored only now that they have been handled.
+_NewRows = defaultdict[tuple[str, ...], list[tuple[Any, ...]]]
 # As `_make`, but with no call into Python for each of a batch's packets.
 _as_child, _as_birth = partial(tuple.__new__, Child), partial(tuple.__new__, Birth)
 
@@ -404,14 +408,13 @@ class Batch:
         )
         self._unfinished.append((parcel, row))
 
-    def write(self) -> None:
+    def _write(self, new_rows: _NewRows) -> None:
         if self._finished and self._finished[0][0].unwritten:
-            self._insert(Ending._fields, self._finished, finished_at=self.stamp)
+            self._note_new(Ending._fields, self._finished, new_rows, finished_at=self.stamp)
         else:
             self._assign_endings()
-        self._store([*Ending._fields, *Particulars._fields, *self._at_finish], self._particular)
-        self._store(_Unfinished._fields, self._unfinished)
-        self._insert_children()
+        self._store((*Ending._fields, *Particulars._fields, *self._at_finish), self._particular, new_rows)
+        self._store(_Unfinished._fields, self._unfinished, new_rows)
 
     def _assign_endings(self) -> None:
         """Most packets of a batch end alike, and are written with one statement for each such ending."""
@@ -421,23 +424,22 @@ class Batch:
         for ending, ids in alike.items():
             bulk.assign(Packet, ids, **ending._asdict(), **self._at_finish, run_id=self.run.pk)
 
-    def _store(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]]) -> None:
+    def _store(self, columns: tuple[str, ...], rows: Sequence[_Change], new_rows: _NewRows) -> None:
         """Either all of a batch's packets have rows already, or none has."""
         if rows and rows[0][0].unwritten:
-            self._insert(columns, rows)
+            self._note_new(columns, rows, new_rows)
         else:
             bulk.update(Packet, [*columns, "run_id"], [(*values, self.run.pk, parcel.id) for parcel, values in rows])
 
-    def _insert(self, columns: Sequence[str], rows: Sequence[tuple[Parcel, tuple[Any, ...]]], **shared: Any) -> None:
-        whole = [
-            (parcel.id, parcel.replay and parcel.replay.id, *parcel.unwritten, *values)  # type: ignore[misc]
-            for parcel, values in rows
-        ]
+    def _note_new(self, columns: tuple[str, ...], rows: Sequence[_Change], new_rows: _NewRows, **more: Any) -> None:
         first = rows[0][0]
         # A replay sets a parcel's time back to its record's first stop here.
         arrived = self.stamp if first.unwritten and first.unwritten.parent_id else bulk.moment(first.created_at)
-        shared |= {"permit": Permit.RELEASED.value, "run_id": self.run.pk, "created_at": arrived}
-        bulk.insert(Packet, ["id", "replay_id", *Child._fields, *columns], whole, **shared)
+        alike = (self.run.pk, arrived, *more.values())
+        new_rows[("id", "replay_id", *Child._fields, *columns, "run_id", "created_at", *more)] += [
+            (parcel.id, parcel.replay and parcel.replay.id, *parcel.unwritten, *values, *alike)  # type: ignore[misc]
+            for parcel, values in rows
+        ]
 
     def _insert_children(self) -> None:
         plain, unusual = [], []
@@ -451,3 +453,14 @@ class Batch:
         new = {"state": State.WAITING.value, "created_at": self.stamp}
         bulk.insert(Packet, columns, plain, **new)
         bulk.insert(Packet, [*columns, "removed_part", "branch", "replay_id", "direct"], unusual, **new)
+
+
+def write(batches: Sequence[Batch]) -> None:
+    """Batches of several steps share their inserts."""
+    new_rows: _NewRows = defaultdict(list)
+    for batch in batches:
+        batch._write(new_rows)
+    for columns, rows in new_rows.items():
+        bulk.insert(Packet, columns, rows, permit=Permit.RELEASED.value)
+    for batch in batches:
+        batch._insert_children()

@@ -57,17 +57,25 @@ def exists(model: type[models.Model], condition: str, *values: Any) -> bool:
 
 def save(instance: models.Model, names: Sequence[str] = ()) -> None:
     """Like `instance.save(update_fields=names)`, or with no names like `save()`; but it sends no signals."""
-    options, values = instance._meta, stored_values(instance, names)
-    columns = [f'"{column}"' for column in values]
     if instance.pk is None:
-        places = ", ".join(["%s"] * len(columns))
-        statement = f"INSERT INTO {options.db_table} ({', '.join(columns)}) VALUES ({places}) RETURNING id"
-        [(instance.pk,)] = prepared(statement, *values.values())
-        instance._state.adding, instance._state.db = False, "default"
-    else:
-        assignments = ", ".join(f"{column} = %s" for column in columns)
-        statement = f"UPDATE {options.db_table} SET {assignments} WHERE {options.pk.column} = %s"
-        prepared(statement, *values.values(), instance.pk)
+        add([instance])
+        return
+    options, values = instance._meta, stored_values(instance, names)
+    assignments = ", ".join(f'"{column}" = %s' for column in values)
+    statement = f"UPDATE {options.db_table} SET {assignments} WHERE {options.pk.column} = %s"
+    prepared(statement, *values.values(), instance.pk)
+
+
+def add(instances: Sequence[models.Model]) -> None:
+    """Insert a few new instances of one model with one statement, and give them their ids."""
+    stored = [stored_values(each) for each in instances]
+    columns = ", ".join(f'"{column}"' for column in stored[0])
+    places = ", ".join([f"({', '.join(['%s'] * len(stored[0]))})"] * len(stored))
+    statement = f"INSERT INTO {instances[0]._meta.db_table} ({columns}) VALUES {places} RETURNING id"
+    # Ids are given in the order of the rows, but may be returned in any.
+    ids = sorted(prepared(statement, *(value for row in stored for value in row.values())))
+    for instance, (new_id,) in zip(instances, ids, strict=True):
+        instance.pk, instance._state.adding, instance._state.db = new_id, False, "default"
 
 
 def stored_values(instance: models.Model, names: Sequence[str] = ()) -> dict[str, Any]:

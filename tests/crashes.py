@@ -17,7 +17,7 @@ POINTS = {
     "after the call": "reliability.delivery.ledger.Delivery.record",
     "before settling": "scheduling.engine.settling.settle",
     "before following on": "scheduling.engine.following.follow",
-    "while writing packets": "funnels.transitions.Batch.write",
+    "while writing packets": "funnels.transitions.write",
 }
 
 

@@ -31,6 +31,7 @@ from storage import bulk
 # The funnel's lock is held meanwhile, and on SQLite everyone's. Slower work is left to runs, which hold none.
 SECONDS = 0.25
 TEMPLATE_SECONDS = 0.05
+SPARE_IDS = 8
 # Any other failure stops a run, or is tried again, and that takes a run of the step's own.
 _FINAL = (FailureClass.INVALID, FailureClass.LOGIC, FailureClass.INTERNAL)
 Handled = tuple[Job, list[Parcel], Results]
@@ -43,6 +44,7 @@ class StepsBelow:
         """`tried_through` is the id of the batch's last packet, if each of them was tried."""
         self.job, self.tried_through = job, tried_through
         self.seconds_left = SECONDS
+        self._spare_ids: Sequence[int] = ()
 
     @cached_property
     def graph(self) -> Graph:
@@ -124,12 +126,19 @@ class StepsBelow:
     def _handle(self, follower: Job, births: Sequence[Birth]) -> tuple[list[Parcel], Results]:
         """As many of the first as can be finished now."""
         ordinary = next((index for index, birth in enumerate(births) if not _is_ordinary(birth)), len(births))
-        ids, now = bulk.reserve_ids(Packet, ordinary), timezone.now()
+        ids, now = self._new_ids(ordinary), timezone.now()
         batch = [birth.as_parcel(packet_id, now) for birth, packet_id in zip(births, ids, strict=False)]
         deadline = time.monotonic() + self.seconds_left
         results = _handle_until(deadline, follower, batch)
         self.seconds_left = deadline - time.monotonic()
         return batch[: len(results)], results
+
+    def _new_ids(self, count: int) -> Sequence[int]:
+        """A small batch reserves some for the steps below too, which saves each a statement."""
+        if len(self._spare_ids) < count:
+            self._spare_ids = bulk.reserve_ids(Packet, max(count, SPARE_IDS))
+        ids, self._spare_ids = self._spare_ids[:count], self._spare_ids[count:]
+        return ids
 
 
 def brief_run(step: Processor, cause: Cause) -> Run:

@@ -124,8 +124,3 @@ class Job:
 
     def save_counters(self) -> None:
         sql.save(self.run, [*COUNTERS, "error", "warning"])
-
-    def save_line(self) -> None:
-        """A brief job's line in the run log."""
-        self.run.finished_at = timezone.now()
-        sql.save(self.run)

@@ -26,6 +26,7 @@ from reliability.delivery.rate_limits import Paused
 from scheduling.engine import at_once, events, gathering, handling, splitting, walk
 from scheduling.engine.gathering import joins
 from scheduling.engine.job import Job
+from storage import sql
 from storage.text import dumps, storable
 
 
@@ -37,11 +38,29 @@ def settle(job: Job, batch: Sequence[Parcel], results: Results) -> None:
 
 def settle_with(below: at_once.StepsBelow, batch: Sequence[Parcel], results: Results) -> None:
     pending = deque([(below.job, batch, results)])
+    unwritten: list[_Settlement] = []
     while pending:
         current, batch, results = pending.popleft()
         settlement = _decide(current, batch, results)
         pending += below.handle(current, settlement.changes)
-        settlement.write()
+        unwritten.append(settlement)
+        # An event's time goes by its number of statements. Its records are new, so no step reads their packets.
+        if not (pending and below.job.is_brief):
+            _write(unwritten)
+            unwritten = []
+
+
+def _write(settlements: Sequence["_Settlement"]) -> None:
+    for each in settlements:
+        each.run.tokens += each.tokens
+    brief_runs = [each.run for each in settlements if each.job.is_brief]
+    for run in brief_runs:
+        run.finished_at = timezone.now()
+    if brief_runs:
+        sql.add(brief_runs)
+    transitions.write([each.changes for each in settlements])
+    for each in settlements:
+        each.write_consequences()
 
 
 def _decide(job: Job, batch: Sequence[Parcel], results: Results) -> "_Settlement":
@@ -157,9 +176,12 @@ class _Settlement:
 
     def finish(self, parcel: Parcel, outcome: Outcome) -> None:
         run, branch, remote_id = self.run, outcome.branch, ""
-        self._count(handled=1, spent=walk.cost(self.processor, outcome))
-        run.yes += branch == "yes"
-        run.no += branch == "no"
+        self.job.taken += 1
+        run.handled += 1
+        self.tokens += walk.cost(self.processor, outcome)
+        if branch:
+            run.yes += branch == "yes"
+            run.no += branch == "no"
         is_plain = _is_plain(parcel, outcome)
         if (
             is_plain
@@ -211,7 +233,8 @@ class _Settlement:
                 parcel.refused_at = self.now
             self.changes.hand_back(parcel)
             return
-        self._count(handled=1)
+        self.job.taken += 1
+        self.run.handled += 1
         self.run.failed += 1
         self.run.warning = self.run.warning or _("The first failure: %(error)s") % {"error": failure.message}
         self.run.unanswered += failure.cls in (*PASSING, FailureClass.UNKNOWN)
@@ -223,7 +246,7 @@ class _Settlement:
         self.changes.park(parcel, reaction.at, Reason.RETRY if reaction.spends_attempt else Reason.LIMIT)
 
     def park(self, parcel: Parcel, until: datetime, reason: Reason) -> None:
-        self._count()
+        self.job.taken += 1
         self.run.parked += 1
         parcel.limited_since = parcel.limited_since if reason == Reason.LIMIT else None
         self.changes.park(parcel, until, reason)
@@ -261,17 +284,8 @@ class _Settlement:
     def _permission(self, parcel: Parcel, onward: walk.Onward) -> Permission:
         return walk.permission(parcel, onward.route, cancelled=self.run.cancel_requested, caller=self.run.caller)
 
-    def _count(self, handled: int = 0, spent: int = 0) -> None:
-        self.job.taken += 1
-        self.run.handled += handled
-        self.tokens += spent
-
-    def write(self) -> None:
+    def write_consequences(self) -> None:
         job = self.job
-        self.run.tokens += self.tokens
-        if job.is_brief:
-            job.save_line()
-        self.changes.write()
         queue.add(job.processor, self.entries)
         if self.with_moved_parts:
             joins.wake(job, self.with_moved_parts)

@@ -71,10 +71,14 @@ def source_at(address: str) -> Processor | None:
     line, now = _lines.get(address), time.monotonic()
     if line and line.crowded and now - line.read_at < SHARED_SECONDS:
         return line.source
+    if line:
+        # So that the rest of the crowd does not look too, meanwhile.
+        line.read_at = now
     for source in events.listening(address):
         line = _lines.setdefault(address, _Line(source))
         line.source, line.read_at = source, now
         return source
+    _lines.pop(address, None)
     return None
 
 

@@ -154,7 +154,7 @@ def test_an_event_is_in_its_table_when_the_post_is_answered_and_each_packet_is_w
     with recording() as statements:
         sluice.post({"id": 1})
     assert sluice.table() == [{"id": 1, "label": "lead 1"}]
-    assert writes_to_packets(statements) == {"INSERT": 3}
+    assert writes_to_packets(statements) == {"INSERT": 1}
     lines = [(run["processor"], run["status"], run["handled"]) for run in sluice.runs()]
     assert lines == [(name, "succeeded", 1) for name in ("form", "label", "save")]
     assert worker.drain() == 0
