@@ -65,9 +65,9 @@ def database(url: str) -> dict[str, Any]:
     if "sqlite" in config.get("ENGINE", ""):
         config["ENGINE"] = "storage.sqlite"
         # Rarer checkpoints write an index page that many batches touch once, not once a batch.
-        pragmas = ["synchronous=FULL", "cache_size=-16000", "wal_autocheckpoint=5000", "journal_size_limit=67108864"]
-        # A statement of many rows keeps an undo log. The page size takes effect in a new file only.
-        pragmas += ["temp_store=MEMORY", "page_size=8192"]
+        pragmas = ["synchronous=FULL", "cache_size=-24000", "wal_autocheckpoint=10000", "journal_size_limit=67108864"]
+        # A statement of many rows keeps an undo log.
+        pragmas += ["temp_store=MEMORY"]
         options.update(timeout=30, init_command=";".join(f"PRAGMA {pragma}" for pragma in pragmas))
     elif "postgresql" in config.get("ENGINE", ""):
         config["ENGINE"] = "storage.postgresql"

@@ -118,7 +118,7 @@ def main(options, stack):
         servers["postgresql"] = stack.enter_context(Postgres(fsync=True))
         servers["postgresql"].start()
     released = None
-    if "bulk" in chosen or "event" in chosen:
+    if {"bulk", "event", "intake"} & set(chosen):
         released = release.check_out(Path(stack.enter_context(TemporaryDirectory(prefix="sluice-release-"))))
         if not (options.peer and "postgresql" in servers):
             print("The peers are skipped: they need --peer and PostgreSQL.")

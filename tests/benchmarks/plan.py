@@ -11,7 +11,7 @@ from tests.benchmarks.peers import running
 from tests.benchmarks.site import installed, new_database
 
 # With how many times each is repeated. The second group runs while `idle` waits.
-USUAL = {events.event: 2, measures.bulk: 2, measures.intake: 2, upserts.instant_upsert: 2}
+USUAL = {events.event: 2, measures.bulk: 3, measures.intake: 2, upserts.instant_upsert: 3}
 DURING_REST = dict.fromkeys([measures.contention, measures.upsert, measures.million, measures.large, measures.slots], 1)
 LONG = {measures.python: 3} | connections.MEASURES | isolation.MEASURES | growth.MEASURES | many.MEASURES
 LONG |= databases.MEASURES
@@ -84,6 +84,8 @@ class Plan:
         if measure is measures.bulk:
             bare = Turn("bulk, bare driver", partial(_bare_driver, postgres, **size))
             return [bare, today, *released, *_titled("bulk", peers(["DBOS"], partial(running.bulk, **size)))]
+        if measure is measures.intake:
+            return [today, *released]
         if measure is upserts.instant_upsert:
             return [Turn("bare urllib3", partial(upserts.bare_loop, **size)), today]
         if measure is measures.million:

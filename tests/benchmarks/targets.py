@@ -30,6 +30,7 @@ ROWS = [
     ("Ten times the UUID keys: time", "million: seconds", "a tenth: seconds", ("at most", 12)),
     ("... memory", "million: largest process, MB", "a tenth: largest process, MB", ("at most", 1.25)),
     ("Intake, posts a second", "intake: posts a second", None, ("at least", 600)),
+    ("... times the release", "intake: posts a second", "intake, release: posts a second", None),
     ("A reply during bulk: p95, ms", "contention: reply p95, ms", None, ("at most", 500)),
     ("... the worst, ms", "contention: worst reply, ms", None, ("at most", 2500)),
     ("Upserts answered at once, a second", f"instant_upsert: {RATE}", None, None),
