@@ -26,12 +26,14 @@ class Upcoming:
         self._since = time.monotonic()
         self.calls_made = 0
 
-    def take_beside(self, due: Sequence[Part]) -> list[Part]:
+    def take_beside(self, due: Sequence[Part], already_ahead: int) -> list[Part]:
         """Those that are worth beginning in the same transaction as `due`."""
         for part in due:
             self._parts.pop(part[0].id, None)
         count = self._count()
-        chosen = list(islice(self._parts, min(count, MOST))) if due and count >= FEWEST else []
+        if not due or count < FEWEST or already_ahead:
+            return []
+        chosen = list(islice(self._parts, min(count, MOST)))
         return [self._parts.pop(first_id) for first_id in chosen]
 
     def _count(self) -> int:

@@ -136,7 +136,8 @@ class Commits:
             # With no job for so long, the calls have slowed down. Other runs must not wait for these keys.
             if is_over or not jobs:
                 to_store += self._given_back()
-            self._store(to_store, self._upcoming.take_beside([job.part for job in to_store if isinstance(job, _Start)]))
+            due = [job.part for job in to_store if isinstance(job, _Start)]
+            self._store(to_store, self._upcoming.take_beside(due, len(self._begun_ahead)))
             if is_over:
                 return
 

@@ -221,6 +221,8 @@ class UpsertDelivery(ledger.Delivery):
         thing, line = self._thing(parcel, lines), lines[parcel.id]
         lines.changed += thing.disown_dropped_fields(self.payloads[parcel.id])
         before = {name: getattr(line, name) for name in _BEGUN_WITH}
+        # Retention and `forget` find a line by its record, also one under which nothing was written.
+        before["record_id"] = line.record_id or parcel.record_id
         thing.share_knowledge()
         self.mark_begun(parcel, line)
         line.rank, line.part, line.turn = parcel.item.rank, parcel.part, thing.last_turn + 1

@@ -18,7 +18,7 @@ from scheduling.engine import events, first_run
 
 logger = logging.getLogger(__name__)
 JOIN_SECONDS = 0.0015
-SHARED_SECONDS = 0.05
+SHARED_SECONDS = 0.1
 # A post that comes sooner than this after the last was probably waiting for its answer.
 PRESSED_SECONDS = 0.01
 # A longer list is stored in several transactions, so that other posts get in between.
@@ -30,6 +30,7 @@ Post = tuple[Sequence[Arrival], Future[int | None]]
 class _Line:
     source: Processor
     read_at: float = 0
+    asked_at: float = 0
     waiting: list[Post] = field(default_factory=list)
     # Held while a group of posts is stored.
     turn: threading.Lock = field(default_factory=threading.Lock)
@@ -70,15 +71,14 @@ def source_at(address: str) -> Processor | None:
     """A crowd of posts shares one lookup too, for no longer than a post's own would be in use."""
     line, now = _lines.get(address), time.monotonic()
     if line and line.crowded and now - line.read_at < SHARED_SECONDS:
-        return line.source
-    if line:
-        # So that the rest of the crowd does not look too, meanwhile.
-        line.read_at = now
+        # One post looks again before the time is up, so that the whole crowd need not when it is.
+        if now - max(line.read_at, line.asked_at) < SHARED_SECONDS / 2:
+            return line.source
+        line.asked_at = now
     for source in events.listening(address):
         line = _lines.setdefault(address, _Line(source))
         line.source, line.read_at = source, now
         return source
-    _lines.pop(address, None)
     return None
 
 

@@ -36,7 +36,7 @@ def test_only_an_upsert_has_more_keys_begun_than_calls_in_flight(sluice, crm, ki
     post(sluice, crm, kind)
     sluice.drain()
     assert sorted(key for key, keys in seen.items() if key in keys) == EVERY_KEY
-    assert (max(map(len, seen.values())) > 2) == goes_ahead
+    assert max(map(len, seen.values())) in (range(3, 15) if goes_ahead else (1, 2))
     assert (begun(), sluice.balance()) == (set(), {"received": 40, "delivered": 40})
 
 
@@ -47,6 +47,7 @@ def test_keys_that_a_stopped_run_did_not_call_are_given_back_and_go_without_a_wa
     lines = IdempotencyKey.objects.exclude(state="done")
     assert lines.count() > 2
     assert set(lines.values_list("state", "rank", "doubt_since")) == {("open", "", None)}
+    assert not lines.filter(record_id=None).exists()
 
     crm.before = lambda call: None
     sluice.run()
