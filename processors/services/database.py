@@ -17,10 +17,6 @@ from processors.services.base import Service, StoredConnection
 from processors.services.forms import CallForm
 
 
-def port_field(usual: int) -> forms.IntegerField:
-    return forms.IntegerField(label=_("Port"), initial=usual, min_value=1, max_value=65535)
-
-
 class DatabaseForm(CallForm):
     field_order = ["host", "port", "database", "username", "password", "writes", "security", "ca_certificate"]
 

@@ -1,7 +1,7 @@
 """The settings that connections share: an address, how calls travel, and headers."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,6 +36,25 @@ class AddressField(forms.CharField):
             raise ValidationError(_("Enter an address that starts with https:// or http://."))
         if value and parts.username:
             raise ValidationError(_("Put the user name and password into their own settings, not the address."))
+
+
+def port_field(usual: int) -> forms.IntegerField:
+    return forms.IntegerField(label=_("Port"), initial=usual, min_value=1, max_value=65535)
+
+
+def client_auth_field() -> forms.ChoiceField:
+    return forms.ChoiceField(
+        label=_("OAuth2 client secret goes"),
+        required=False,
+        choices=[("", _("Work it out")), ("body", _("In the body")), ("basic", _("By Basic authentication"))],
+    )
+
+
+def require_for_auth(form: forms.Form, names: Iterable[str]) -> None:
+    """Refuses those of the settings that are empty, unless they have an error already."""
+    for name in names:
+        if not form.cleaned_data.get(name) and name not in form.errors:
+            form.add_error(name, ValidationError(_("This kind of authentication needs it.")))
 
 
 class CallForm(SettingsForm):
@@ -117,7 +136,9 @@ class FixedHeadersField(HeadersField):
                 raise ValidationError(_("“%(name)s” holds a template. Set it on the step."), params={"name": name})
 
 
-class _WriteOnlyTextarea(forms.Textarea):
+class WriteOnlyTextarea(forms.Textarea):
+    """For a secret of several lines, which is never shown again."""
+
     def format_value(self, value: Any) -> None:
         return None
 
@@ -126,13 +147,11 @@ class SecretHeadersField(SecretField):
     """Kept as lines of `Name: value`, since every secret is one text. No message here may quote a value."""
 
     takes_structure = True
-    widget = _WriteOnlyTextarea({"rows": 3, "autocomplete": "off", "spellcheck": "false"})  # type: ignore[assignment]
+    widget = WriteOnlyTextarea({"rows": 3, "autocomplete": "off", "spellcheck": "false"})  # type: ignore[assignment]
 
     def to_python(self, value: Any) -> str:
-        pairs = value if isinstance(value, dict) else header_lines(value or "") if not isinstance(value, list) else None
-        if pairs is None or not all(
-            headers.NAME.fullmatch(name) and isinstance(text, str) and text.strip() for name, text in pairs.items()
-        ):
+        pairs = value if isinstance(value, dict | list) else header_lines(value or "")
+        if isinstance(pairs, list) or not all(_is_header(name, text) for name, text in pairs.items()):
             raise ValidationError(_("Write each header as Name: value."))
         for name in pairs:
             _refuse_client_header(name)
@@ -142,6 +161,10 @@ class SecretHeadersField(SecretField):
 def header_lines(text: str) -> dict[str, str]:
     lines = [line.partition(":") for line in text.splitlines() if line.strip()]
     return {name.strip(): value.strip() for name, _colon, value in lines}
+
+
+def _is_header(name: str, value: Any) -> bool:
+    return bool(headers.NAME.fullmatch(name) and isinstance(value, str) and value.strip())
 
 
 def _refuse_client_header(name: str) -> None:

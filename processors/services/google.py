@@ -3,7 +3,6 @@ from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-from django import forms
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -12,7 +11,7 @@ from processors import http, paths
 from processors.failures import CredentialsRefused, Failure, RateLimited, Unavailable
 from processors.fields import SecretField
 from processors.services.base import AddressField, Request, WebService
-from processors.services.forms import WebForm
+from processors.services.forms import WebForm, WriteOnlyTextarea
 from processors.templates import in_header
 from processors.values import numbers
 from storage.text import digest, dumps, parse
@@ -27,16 +26,11 @@ QUOTA_SECONDS = 60
 _tokens: dict[str, tuple[str, datetime]] = {}
 
 
-class _KeyWidget(forms.Textarea):
-    def format_value(self, value: Any) -> None:
-        return None
-
-
 class KeyField(SecretField):
     """A service account's key file. No message here may quote it."""
 
     takes_structure = True
-    widget = _KeyWidget({"rows": 4, "autocomplete": "off", "spellcheck": "false"})  # type: ignore[assignment]
+    widget = WriteOnlyTextarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"})  # type: ignore[assignment]
 
     def to_python(self, value: Any) -> str:
         if not value:

@@ -3,7 +3,6 @@ from dataclasses import replace
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
 from processors.failures import Failure, Invalid, NotFound, RateLimited
@@ -12,11 +11,19 @@ from processors.http import Reply, XmlReply
 from processors.net import headers
 from processors.services import oauth, refusals
 from processors.services.base import AddressField, Request, StoredConnection, WebService
-from processors.services.forms import FixedHeadersField, SecretHeadersField, WebForm, header_lines
+from processors.services.forms import (
+    FixedHeadersField,
+    SecretHeadersField,
+    WebForm,
+    client_auth_field,
+    header_lines,
+    require_for_auth,
+)
 from processors.templates import in_header
 
-HEADER_NAME = headers.NAME
+_HEADER_NAME = f"(?a)^{headers.NAME.pattern}$"
 OAUTH = ("client_credentials", "refresh_token")
+# The settings that each kind of authentication cannot do without.
 NEEDED = {
     "basic": ["username"],
     "header": ["token_name"],
@@ -49,7 +56,7 @@ class HttpForm(WebForm):
     )
     token = SecretField(label=_("Token"), required=False)
     token_name = forms.RegexField(
-        f"(?a)^{HEADER_NAME.pattern}$",
+        _HEADER_NAME,
         label=_("Header or parameter"),
         required=False,
         help_text=_("The name under which the token is sent, such as X-Api-Key."),
@@ -61,11 +68,7 @@ class HttpForm(WebForm):
     client_secret = SecretField(label=_("OAuth2 client secret"), required=False)
     refresh_token = SecretField(label=_("OAuth2 refresh token"), required=False)
     scope = forms.CharField(label=_("OAuth2 scope"), required=False)
-    client_auth = forms.ChoiceField(
-        label=_("OAuth2 client secret goes"),
-        required=False,
-        choices=[("", _("Work it out")), ("body", _("In the body")), ("basic", _("By Basic authentication"))],
-    )
+    client_auth = client_auth_field()
     headers = FixedHeadersField(help_text=_("Sent with every call. A step's own header takes precedence."))
     secret_headers = SecretHeadersField(
         label=_("Secret headers"),
@@ -73,7 +76,7 @@ class HttpForm(WebForm):
         help_text=_("One a line, as Api-Key: value. What you enter replaces all that are stored."),
     )
     retry_header = forms.RegexField(
-        f"(?a)^{HEADER_NAME.pattern}$",
+        _HEADER_NAME,
         label=_("Retry header"),
         required=False,
         help_text=_("Where the service names the wait after too many calls, if not in Retry-After."),
@@ -93,9 +96,7 @@ class HttpForm(WebForm):
         return [name for name in super().secrets_in_use(values) if name not in unused]
 
     def clean(self) -> dict[str, Any]:
-        for name in NEEDED.get(self.cleaned_data.get("auth", ""), []):
-            if not self.cleaned_data.get(name) and name not in self.errors:
-                self.add_error(name, ValidationError(_("This kind of authentication needs it.")))
+        require_for_auth(self, NEEDED.get(self.cleaned_data.get("auth", ""), []))
         return self.cleaned_data
 
 

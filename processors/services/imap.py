@@ -17,6 +17,7 @@ from processors.fields import SecretField
 from processors.files.base import MEGABYTE
 from processors.net import deadlines, long_calls, network, routes
 from processors.services import xoauth2
+from processors.services.forms import port_field
 from processors.services.mail_account import MailAccount, MailAccountForm
 
 LARGEST_MAIL = 50 * MEGABYTE
@@ -31,7 +32,7 @@ class ImapForm(MailAccountForm):
     needs_password = True
 
     host = forms.CharField(label=_("Host"))
-    port = forms.IntegerField(label=_("Port"), initial=993, min_value=1, max_value=65535)
+    port = port_field(993)
     security = forms.ChoiceField(
         label=_("Encryption"), initial="tls", choices=[("tls", "TLS"), ("starttls", "STARTTLS"), ("none", _("None"))]
     )

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from django import forms
-from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
 from processors.fields import SecretField
 from processors.services import oauth
 from processors.services.base import Service
-from processors.services.forms import AddressField, CallForm
+from processors.services.forms import AddressField, CallForm, client_auth_field, require_for_auth
 from processors.services.xoauth2 import TokenRefused
 
 T = TypeVar("T")
@@ -38,23 +37,18 @@ class MailAccountForm(CallForm):
         help_text=_("If empty, Sluice signs in as the application, with the client id and secret."),
     )
     scope = forms.CharField(label=_("OAuth2 scope"), required=False)
-    client_auth = forms.ChoiceField(
-        label=_("OAuth2 client secret goes"),
-        required=False,
-        choices=[("", _("Work it out")), ("body", _("In the body")), ("basic", _("By Basic authentication"))],
-    )
+    client_auth = client_auth_field()
 
     def clean(self) -> dict[str, Any]:
-        values, needed = self.cleaned_data, []
+        values = self.cleaned_data
         if values.get("auth") == "oauth2":
-            needed = ["username", "token_url", *([] if values.get("refresh_token") else ["client_id", "client_secret"])]
+            require_for_auth(self, ["username", "token_url"])
+            if not values.get("refresh_token"):
+                require_for_auth(self, ["client_id", "client_secret"])
         elif values.get("token_url") and not values.get("password"):
             self.add_error("auth", _("There is a token address and no password, so choose OAuth2."))
         elif self.needs_password:
-            needed = ["password"]
-        for name in needed:
-            if not values.get(name) and name not in self.errors:
-                self.add_error(name, ValidationError(_("This kind of authentication needs it.")))
+            require_for_auth(self, ["password"])
         return values
 
 

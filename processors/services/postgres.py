@@ -1,7 +1,8 @@
 from django.utils.translation import gettext_lazy as _
 
 from processors.databases.session import Session
-from processors.services.database import Database, DatabaseForm, port_field
+from processors.services.database import Database, DatabaseForm
+from processors.services.forms import port_field
 
 
 class PostgresForm(DatabaseForm):

@@ -16,6 +16,7 @@ from processors.failures import Broken, CredentialsRefused, Failure, Invalid, Ra
 from processors.fields import SecretField
 from processors.net import long_calls, network, routes
 from processors.services import xoauth2
+from processors.services.forms import port_field
 from processors.services.mail_account import MailAccount, MailAccountForm
 
 # Gmail's daily quota. It comes back by degrees, over the next 24 hours.
@@ -25,7 +26,7 @@ QUOTA_PAUSE = 3600
 
 class SmtpForm(MailAccountForm):
     host = forms.CharField(label=_("Host"))
-    port = forms.IntegerField(label=_("Port"), initial=587, min_value=1, max_value=65535)
+    port = port_field(587)
     security = forms.ChoiceField(
         label=_("Encryption"),
         initial="starttls",
