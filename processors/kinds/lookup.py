@@ -10,7 +10,7 @@ from processors.contract import Item, Outcome, Step
 from processors.failures import Broken, Invalid
 from processors.fields import MappingField, TemplateField
 from processors.forms import SettingsForm
-from processors.kinds.shared import tables
+from processors.kinds.shared import lookups, tables
 from processors.models import Table
 from processors.values.matching import likeness
 from storage import bulk
@@ -23,16 +23,8 @@ class LookupForm(SettingsForm):
         help_text=_("Such as {{ region }}. Case, spaces and the spelling of a phone number do not matter."),
     )
     column = forms.CharField(label=_("In the column"), required=False, help_text=_("The row's key if empty."))
-    save_as = forms.CharField(
-        label=_("Save the row as"),
-        required=False,
-        help_text=_("If empty, the row's fields that the record lacks are added."),
-    )
-    if_missing = forms.ChoiceField(
-        label=_("If there is no such row"),
-        initial="invalid",
-        choices=[("invalid", _("Queue the record")), ("pass", _("Go on")), ("no", _("Go to No; if there is, to Yes"))],
-    )
+    save_as = lookups.save_as_field()
+    if_missing = lookups.if_missing_field()
     default = MappingField(
         label=_("Default row"), required=False, help_text=_("If given, it stands in for a missing row.")
     )
@@ -50,7 +42,8 @@ class Lookup(Step):
         return config.get("if_missing") == "no"
 
     def handle(self, item: Item) -> Outcome:
-        value, decides = item.text(self.config["value"]), self.decides_with(self.config)
+        value = item.text(self.config["value"])
+        decides = self.decides_with(self.config)
         if (found := self.rows.get(likeness(value))) is not None:
             return Outcome(self._with(item.data, json.loads(found)), "yes" if decides else "next")
         default = item.fill(self.config["default"])
@@ -61,17 +54,15 @@ class Lookup(Step):
 
     @cached_property
     def rows(self) -> dict[str, str]:
-        """Each row's JSON by what it is found by, read once a run. Of like rows, the oldest counts."""
+        """Each row's JSON by what it is found by, read once a run. If several match, the oldest counts."""
         if not (table := Table.objects.filter(name=self.config["table"]).first()):
             raise Broken(_("There is no table “%(name)s”.") % {"name": self.config["table"]})
         found, column = {}, self.config["column"]
         for key, text in table.rows.order_by("-id").values_list("key", bulk.raw("data")).iterator(2000):
-            if not paths.is_blank(value := paths.find(json.loads(text), column) if column else key):
+            value = paths.find(json.loads(text), column) if column else key
+            if not paths.is_blank(value):
                 found[likeness(value)] = text
         return found
 
     def _with(self, data: paths.Data, row: paths.Data) -> paths.Data:
-        if self.config["save_as"]:
-            return {**data, self.config["save_as"]: row}
-        lacking = [name for name in row if paths.is_blank(paths.child(data, name))]
-        return {**data, **{paths.spelling(data, name): row[name] for name in lacking}}
+        return lookups.with_row(data, row, self.config["save_as"])

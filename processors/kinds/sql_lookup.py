@@ -11,10 +11,12 @@ from processors.databases import placeholders
 from processors.failures import Invalid
 from processors.fields import ConnectionField, MappingField
 from processors.forms import SettingsForm
+from processors.kinds.shared import lookups
 from processors.services.database import Database
 from processors.templates import as_text
 
 MOST_ROWS = 1000
+# Spaces, brackets and comments may come before the first word.
 _SELECT = re.compile(r"(?:\s|\(|(?:--|#)[^\n]*\n|/\*.*?\*/)*+(?:select|with)\b", re.IGNORECASE | re.DOTALL)
 
 
@@ -26,21 +28,13 @@ class SqlLookupForm(SettingsForm):
         help_text=_("One SELECT. Write %(sku)s, without quotes, where the parameter sku goes."),
     )
     params = MappingField(label=_("Parameters"), required=False, help_text=_("Each one's name and template."))
-    save_as = forms.CharField(
-        label=_("Save the row as"),
-        required=False,
-        help_text=_("If empty, the row's fields that the record lacks are added."),
-    )
+    save_as = lookups.save_as_field()
     many = forms.BooleanField(
         label=_("Save all rows, as a list"),
         required=False,
         help_text=_("Otherwise a record that finds several rows is queued."),
     )
-    if_missing = forms.ChoiceField(
-        label=_("If there is no such row"),
-        initial="invalid",
-        choices=[("invalid", _("Queue the record")), ("pass", _("Go on")), ("no", _("Go to No; if there is, to Yes"))],
-    )
+    if_missing = lookups.if_missing_field()
 
     def clean_query(self) -> str:
         query = str(self.cleaned_data["query"])
@@ -80,7 +74,8 @@ class SqlLookup(Step):
 
     def handle(self, item: Item) -> Outcome:
         config = self.config
-        values, most = item.fill(config["params"]), MOST_ROWS if config["many"] else 1
+        values = item.fill(config["params"])
+        most = MOST_ROWS if config["many"] else 1
         with self.context.service.reading(self.context.zone) as session:
             rows = session.first_rows(placeholders.by_name(session, config["query"], values), most + 1)
         asked = {"values": as_text(values)[:200], "most": most}
@@ -95,9 +90,4 @@ class SqlLookup(Step):
         name = self.config["save_as"]
         if self.config["many"]:
             return {**data, name: rows}
-        if not rows:
-            return None
-        if name:
-            return {**data, name: rows[0]}
-        lacking = [column for column in rows[0] if paths.is_blank(paths.child(data, column))]
-        return {**data, **{paths.spelling(data, column): rows[0][column] for column in lacking}}
+        return lookups.with_row(data, rows[0], name) if rows else None
