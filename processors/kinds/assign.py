@@ -26,7 +26,7 @@ MOST_ROWS = 1000
 
 
 def _table_field() -> tables.TableField:
-    field = tables.table_field()
+    field = tables.TableField()
     field.label, field.required = _("Or the rows of a table"), False
     field.help_text = _("A built-in table with a row for each. The record gets the chosen row's fields.")
     return field

@@ -17,7 +17,7 @@ from storage import bulk
 
 
 class LookupForm(SettingsForm):
-    table = tables.table_field(must_exist=True)
+    table = tables.TableField(must_exist=True)
     value = TemplateField(
         label=_("Look for"),
         help_text=_("Such as {{ region }}. Case, spaces and the spelling of a phone number do not matter."),

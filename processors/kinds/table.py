@@ -17,7 +17,7 @@ SUPERSEDED = _("Superseded by a newer revision.")
 
 
 class TableForm(SettingsForm):
-    table = tables.table_field()
+    table = tables.TableField()
 
 
 class WriteTable(LocalStep):

@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import addresses
 from processors.contract import Arrival, EventSource
-from processors.kinds.shared.tables import table_field
+from processors.kinds.shared.tables import TableField
 from processors.models import Table
 from processors.sources import SourceForm, repeats_field
 
@@ -13,7 +13,7 @@ from processors.sources import SourceForm, repeats_field
 class TableChangeForm(SourceForm):
     field_order = ["table", "changes"]
 
-    table = table_field()
+    table = TableField()
     changes = forms.ChoiceField(
         label=_("Start when a row is"),
         initial="any",

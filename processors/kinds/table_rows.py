@@ -17,7 +17,7 @@ from processors.values.conditions import ConditionsForm, first_deciding, summary
 class TableRowsForm(ConditionsForm, ListForm):
     field_order = ["table", "each", "match", "conditions"]
 
-    table = tables.table_field(must_exist=True)
+    table = tables.TableField(must_exist=True)
     conditions: Any = copy.deepcopy(ConditionsForm.base_fields["conditions"])
     conditions.required = False
 

@@ -31,13 +31,9 @@ class TableField(forms.CharField):
 
     default_validators = [validate_table_name]
 
-    def __init__(self, *, must_exist: bool) -> None:
+    def __init__(self, *, must_exist: bool = False) -> None:
         advice = _("An existing table.") if must_exist else _("Made on first use.")
         super().__init__(label=_("Table"), max_length=100, help_text=advice)
-
-
-def table_field(*, must_exist: bool = False) -> TableField:
-    return TableField(must_exist=must_exist)
 
 
 def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
@@ -53,7 +49,10 @@ def write(name: str, writes: Sequence[RowWrite], writer: int = 0) -> None:
                 each.result = "superseded"
                 continue
             text = dumps(each.data)
-            each.result = "created" if old is None else "same" if old.data == text else "changed"
+            if old is None:
+                each.result = "created"
+            else:
+                each.result = "same" if old.data == text else "changed"
             row = StoredRow(each.key, key_hash, text, writer, each.rank, id=old.id if old else None)
             latest[key_hash] = written[key_hash] = row
         queries.save_rows(table_id, written.values())
