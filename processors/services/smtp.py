@@ -1,4 +1,5 @@
 import base64
+import re
 import smtplib
 import socket
 import ssl
@@ -8,6 +9,7 @@ from typing import Any
 
 from django import forms
 from django.core.mail.backends.smtp import EmailBackend
+from django.core.mail.message import EmailMessage, sanitize_address
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -149,9 +151,45 @@ def session(backend: EmailBackend) -> Iterator[smtplib.SMTP]:
     except OSError as error:
         raise Unavailable(gettext("The mail server did not answer: %(cause)s") % {"cause": error}) from None
     finally:
-        # By now the mail has been taken or not; a rude goodbye changes nothing.
+        # By now the mail has been taken or not; a failed QUIT changes nothing.
         with suppress(OSError):
             backend.close()
+
+
+def deliver(backend: EmailBackend, message: EmailMessage) -> None:
+    """Step by step, since `sendmail` hides how far it got, and sends to some when others are refused."""
+    try:
+        sender = sanitize_address(message.from_email, "utf-8")
+    except ValueError as error:
+        raise Broken(error) from None
+    content = re.sub(rb"\r\n|\r|\n", b"\r\n", message.message().as_bytes())
+    with session(backend) as server:
+        code, text = server.mail(sender)
+        if code != 250:
+            failure = refusal(code, text)
+            # A refused sender is no fault of this record's.
+            raise Broken(failure.message) if isinstance(failure, Invalid) else failure
+        _name_recipients(server, message.recipients())
+        try:
+            code, text = server.data(content)
+        except smtplib.SMTPServerDisconnected:
+            raise Unavailable(gettext("The connection was dropped before the reply came."), uncertain=True) from None
+        if code <= 0:
+            raise Unavailable(gettext("The reply was garbled."), uncertain=True)
+        if code != 250:
+            raise refusal(code, text)
+
+
+def _name_recipients(server: smtplib.SMTP, addresses: list[str]) -> None:
+    """If one is refused, the mail goes to nobody. So it can be corrected and sent again with no second copy."""
+    for address in addresses:
+        code, text = server.rcpt(sanitize_address(address, "utf-8"))
+        if code not in (250, 251):
+            failure = refusal(code, text)
+            message = gettext("The server refused %(address)s, so the mail went to nobody. %(reply)s")
+            raise type(failure)(
+                message % {"address": address, "reply": failure.message}, retry_after=failure.retry_after
+            )
 
 
 def refusal(code: int, text: bytes | str) -> Failure:

@@ -1,8 +1,7 @@
-"""What the kinds that send mail share: recipients, and a send that knows whether it may have happened."""
+"""What the kinds that send mail share: their settings, recipients, and putting a mail together."""
 
 import html
 import re
-import smtplib
 from collections.abc import Sequence
 from email.encoders import encode_base64
 from email.mime.base import MIMEBase
@@ -14,13 +13,12 @@ from django.conf import settings
 from django.core import mail
 from django.core.exceptions import ValidationError
 from django.core.mail.backends.smtp import EmailBackend
-from django.core.mail.message import sanitize_address
 from django.core.validators import validate_email
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from processors.contract import Context, Item, Outcome, Receipt, Send
-from processors.failures import Broken, Invalid, Unavailable
+from processors.failures import Invalid
 from processors.fields import ConnectionField, TemplateField
 from processors.sends import SendForm
 from processors.services import smtp
@@ -72,6 +70,7 @@ class MailSend(Send):
         return once_key(recipients(item, self.config["to"]))
 
     def post(self, letter: dict[str, Any], key: str, files: Sequence[Attachment] = ()) -> Receipt:
+        """Sends `letter`, to the test address alone if one is set."""
         if tester := self.config["test_to"]:
             notice = _("This is a test. The real mail would go to %(to)s.") % {"to": ", ".join(letter["to"])}
             letter = {
@@ -106,7 +105,7 @@ def once_key(addresses: Sequence[str]) -> str:
     return ", ".join(sorted({address.casefold() for address in addresses}))
 
 
-def send(service: smtp.Smtp | None, letter: dict[str, Any], key: str, files: Sequence[Attachment] = ()) -> Receipt:
+def send(service: Smtp | None, letter: dict[str, Any], key: str, files: Sequence[Attachment] = ()) -> Receipt:
     """`letter` has `to`, `subject`, `text` and `html`. With no `service` it goes through EMAIL_URL."""
     message_id = f"<{key}@{urlsplit(settings.SLUICE_URL).hostname}>"
     message = mail.EmailMultiAlternatives(
@@ -124,7 +123,7 @@ def send(service: smtp.Smtp | None, letter: dict[str, Any], key: str, files: Seq
         service.before_call()
     backend = service.backend() if service else mail.get_connection()
     if isinstance(backend, EmailBackend):
-        _by_smtp(backend, message)
+        smtp.deliver(backend, message)
     else:
         backend.send_messages([message])
     return Receipt(message_id)
@@ -147,37 +146,3 @@ def _part(name: str, content: bytes, content_type: str) -> MIMEBase:
 
 def _is_utf8(content: bytes) -> bool:
     return content.decode(errors="ignore").encode() == content
-
-
-def _by_smtp(backend: EmailBackend, message: mail.EmailMessage) -> None:
-    # Step by step, since `sendmail` hides how far it got, and sends to some when others are refused.
-    try:
-        sender = sanitize_address(message.from_email, "utf-8")
-    except ValueError as error:
-        raise Broken(error) from None
-    content = re.sub(rb"\r\n|\r|\n", b"\r\n", message.message().as_bytes())
-    with smtp.session(backend) as server:
-        code, text = server.mail(sender)
-        if code != 250:
-            failure = smtp.refusal(code, text)
-            # A refused sender is no fault of this record's.
-            raise Broken(failure.message) if isinstance(failure, Invalid) else failure
-        _name_recipients(server, message.recipients())
-        try:
-            code, text = server.data(content)
-        except smtplib.SMTPServerDisconnected:
-            raise Unavailable(_("The connection was dropped before the reply came."), uncertain=True) from None
-        if code != 250:
-            raise smtp.refusal(code, text) if code > 0 else Unavailable(_("The reply was garbled."), uncertain=True)
-
-
-def _name_recipients(server: smtplib.SMTP, addresses: list[str]) -> None:
-    """If one is refused, the mail goes to nobody. So it can be corrected and sent again with no second copy."""
-    for address in addresses:
-        code, text = server.rcpt(sanitize_address(address, "utf-8"))
-        if code not in (250, 251):
-            failure = smtp.refusal(code, text)
-            message = _("The server refused %(address)s, so the mail went to nobody. %(reply)s")
-            raise type(failure)(
-                message % {"address": address, "reply": failure.message}, retry_after=failure.retry_after
-            )
