@@ -1,6 +1,3 @@
-import io
-import re
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_plus, urljoin
 
@@ -8,15 +5,13 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from processors import inline_secrets, paths, summaries, xml_data
+from processors import inline_secrets, paths, summaries
 from processors.contract import Arrival, Context, Item
-from processors.failures import Broken, NotFound
+from processors.failures import NotFound
 from processors.fields import ConnectionField, MappingField, PathField
-from processors.files import encodings, reader
 from processors.files import forms as file_forms
-from processors.files.base import Empty, Unreadable
 from processors.http import Reply, XmlReply
-from processors.kinds.shared import http_calls, rereading, xml_replies
+from processors.kinds.shared import http_calls, list_replies, rereading
 from processors.kinds.shared.rereading import Tally
 from processors.net import headers
 from processors.paging import Fetched, ListForm, PagedSource
@@ -32,8 +27,6 @@ from processors.values import dates, numbers
 MOST_EMPTY_PAGES = 10
 # A list that keeps changing is read this many times in a row.
 MOST_READS = 3
-_LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*)')
-_RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 _CSV_SETTINGS = [name for name in file_forms.ReaderForm.base_fields if name != "items"]
 
 
@@ -231,55 +224,28 @@ class HttpList(PagedSource, SyncSource):
     def _page(self, reply: Reply, cursor: Any) -> Fetched:
         if reply.status == 204:
             return Fetched([])
-        content, style, next_path = reply.json(), self.config["paging"], self.config["next_path"]
-        rows = self._csv_arrivals(reply) if self.config["format"] == "csv" else self._arrivals(reply, content)
+        style, next_path = self.config["paging"], self.config["next_path"]
+        rows = self._arrivals(reply)
         fetched = Fetched(rows)
         if style == "page" and rows:
             fetched.cursor = (self.config["first_page"] if cursor is None else cursor) + 1
         elif style == "offset" and rows:
             fetched.cursor = (cursor or 0) + len(rows)
         elif style in ("cursor", "link"):
-            following = paths.find(content, next_path) if next_path else _next_link(reply)
+            following = paths.find(reply.json(), next_path) if next_path else list_replies.next_link(reply)
             if following and following is not paths.MISSING:
                 fetched.cursor = following if style == "cursor" else self._address(reply, following)
                 if fetched.cursor is None:
                     fetched.problem = str(_("The link to the next page is no address on the connection's host."))
         return fetched
 
-    def _csv_arrivals(self, reply: Reply) -> list[Arrival]:
-        if not reply.body.strip():
-            return []
-        if reply.body.lstrip().startswith(b"<"):
-            raise Broken(_("The reply is not CSV. %(reply)s") % {"reply": self.context.service.describe(reply)})
-        options, stream = file_forms.options(self.config), io.BytesIO(reply.body)
-        options = replace(options, encoding=options.encoding or encodings.canonical(reply.charset))
-        try:
-            rows = [row for row, _cursor in reader.read(stream, "CSV", reader.survey(stream, options))]
-        except Empty:
-            return []
-        except Unreadable as error:
-            raise Broken(self.context.service.redact(str(error))) from None
-        return [replace(_arrival(row.data), problem=row.problem) for row in rows]
-
-    def _arrivals(self, reply: Reply, content: Any) -> list[Arrival]:
-        service, items = self.context.service, self.config["items"]
+    def _arrivals(self, reply: Reply) -> list[Arrival]:
+        service = self.context.service
+        if self.config["format"] == "csv":
+            return list_replies.from_csv(reply, file_forms.options(self.config), service)
         if isinstance(reply, XmlReply):
-            if reply.document is None:
-                raise Broken(_("The reply is not XML. %(reply)s") % {"reply": service.describe(reply)})
-            rows = xml_replies.rows(content, items)
-            if isinstance(rows, list):
-                return [
-                    replace(_arrival(row), key=xml_replies.key_of(content, row), meta={**xml_data.MARK}) for row in rows
-                ]
-        elif content is None:
-            raise Broken(_("The reply is not JSON. %(reply)s") % {"reply": service.describe(reply)})
-        else:
-            rows = paths.find(content, items) if items else content
-            if rows is None or isinstance(rows, list):
-                return [_arrival(row) for row in rows or []]
-        problem = _("The reply has no list at “%(items)s”: correct the setting items. It holds: %(names)s.")
-        names = ", ".join(_outline(content)[:20])
-        raise Broken(self.context.service.redact(problem % {"items": self.config["items"], "names": names}))
+            return list_replies.from_xml(reply, self.config["items"], service)
+        return list_replies.from_json(reply, self.config["items"], service)
 
     def _address(self, reply: Reply, link: Any) -> str | None:
         service = self.context.service
@@ -313,27 +279,6 @@ class HttpList(PagedSource, SyncSource):
 def _move_since(saved: Data) -> None:
     if "greatest" in saved:
         saved["since"] = saved["greatest"]
-
-
-def _arrival(row: Any) -> Arrival:
-    if not isinstance(row, dict):
-        return Arrival({"value": row})
-    key = paths.child(row, "id")
-    return Arrival(row, as_text(key) if isinstance(key, str | int) else "")
-
-
-def _outline(content: Any, prefix: str = "") -> list[str]:
-    """The paths in a reply, for a person who looks for its list."""
-    if not isinstance(content, dict) or prefix.count(".") > 2:
-        return [prefix.rstrip(".") or str(_("no named fields"))]
-    return [path for name, inner in content.items() for path in _outline(inner, f"{prefix}{name}.")]
-
-
-def _next_link(reply: Reply) -> str:
-    for address, parameters in _LINK.findall(reply.headers.get("Link", "")):
-        if (relation := _RELATION.search(parameters)) and "next" in "".join(relation.groups("")).lower().split():
-            return str(address)
-    return ""
 
 
 def _without(address: str, *names: str) -> str:

@@ -205,15 +205,13 @@ class HttpRequest(Send):
         return Outcome({**item.data, **added} if added else None, note=str(note))
 
     def _receipt(self, reply: Reply) -> Receipt:
-        content = reply.json()
-        remote_id = paths.child(content, "id")
-        kept = (reply.text if content is None else content) if self.config["save_as"] else None
+        kept = success.content_of(reply) if self.config["save_as"] else None
         # The call has happened and must not fail now, so a reply that `save_as` would ruin becomes a file.
         is_binary = bool(self.config["save_as"]) and _is_binary(reply)
         if self.config["save_file_as"] or is_binary:
             file = kept_files.keep(self.context.service.redact(_file_name(reply)), reply.content_type, reply.body)
             kept = {FILE: file, "content": file if is_binary else kept}
-        return Receipt(as_text(remote_id)[:200] if isinstance(remote_id, str | int) else "", kept)
+        return Receipt(http_calls.id_of(reply.json())[:200], kept)
 
 
 def _addressed(item: Item, config: dict[str, Any]) -> dict[str, Any]:
@@ -242,13 +240,8 @@ def _results(content: Any, records: list[Any]) -> list[Any]:
     """The answers for single records in the reply to a part. They go by place, unless they have the records' ids."""
     lists = [content, *(paths.child(content, name) for name in RESULT_LISTS)]
     results: list[Any] = next((each for each in lists if isinstance(each, list)), [])
-    by_id = {_id_of(result): result for result in results}
-    ids = [_id_of(record) for record in records]
+    by_id = {http_calls.id_of(result): result for result in results}
+    ids = [http_calls.id_of(record) for record in records]
     if "" not in ids and len(results) == len(ids) and sorted(ids) == sorted(by_id):
         return [by_id[each] for each in ids]
     return results
-
-
-def _id_of(row: Any) -> str:
-    found = paths.child(row, "id")
-    return as_text(found) if isinstance(found, str | int) else ""

@@ -1,4 +1,4 @@
-"""What the HTTP kinds share: the settings for a body, and making a request's parts from a record."""
+"""What the HTTP kinds share: the settings for a body, a request's parts made from a record, and a row's id."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from processors import charsets
+from processors import charsets, paths
 from processors.contract import Item
 from processors.failures import Invalid
 from processors.fields import TemplateField
@@ -18,7 +18,7 @@ from processors.forms import SettingsForm
 from processors.net import bodies, headers
 from processors.paths import Data
 from processors.services.http import Http
-from processors.templates import Escape, in_header, in_json, in_url
+from processors.templates import Escape, as_text, in_header, in_json, in_url
 from storage.text import dumps, storable
 
 _SCHEME = re.compile(r"https?://", re.IGNORECASE)
@@ -54,7 +54,8 @@ class BodyForm(SettingsForm):
         return _format(self.cleaned_data.get("format", "json"), content_type)
 
     def check_body(self) -> None:
-        values, chosen = self.cleaned_data, self.chosen_format()
+        values = self.cleaned_data
+        chosen = self.chosen_format()
         source = values.get("body_template", "")
         content_type = headers.value_of(values.get("headers", {}), "Content-Type")
         if bodies.format_of(content_type) not in ("", chosen) and chosen != "text":
@@ -98,7 +99,8 @@ class Body:
         """`own` is the step's Content-Type, and `shared` the connection's."""
         chosen = _format(setting, own or shared)
         # The connection's type is for the steps whose format it fits.
-        fits = bodies.format_of(shared) in ("", chosen) and (chosen != "multipart" or bodies.format_of(shared))
+        shared_format = bodies.format_of(shared)
+        fits = shared_format == chosen or (not shared_format and chosen != "multipart")
         declared = charsets.declared_in_xml(template.encode()) if chosen == "xml" else ""
         usual = f"application/xml; charset={declared}" if declared else bodies.CONTENT_TYPES[chosen]
         return cls(chosen, own or (shared if fits else "") or usual, template)
@@ -135,7 +137,8 @@ class Body:
             content_type = f"{headers.media_type(content_type)}; boundary={boundary}"
         else:
             text = content if isinstance(content, str) else self.written(content)
-            body = (bodies.xml_bytes if self.format == "xml" else bodies.encoded)(text, self.charset)
+            encode = bodies.xml_bytes if self.format == "xml" else bodies.encoded
+            body = encode(text, self.charset)
         return {"body": body, "headers": headers.merged(own_headers, {"Content-Type": content_type})}
 
 
@@ -157,3 +160,9 @@ def path_for(item: Item, source: str) -> str:
         return scheme[0].lower() + quote(rest, safe="%/?:@!$&'()*+,;=[]")
 
     return item.text(source, escape)
+
+
+def id_of(row: Any) -> str:
+    """The `id` field as text, or nothing if it is no plain value."""
+    found = paths.child(row, "id")
+    return as_text(found) if isinstance(found, str | int) else ""
