@@ -91,7 +91,8 @@ class HttpListForm(ListForm, file_forms.ReaderForm):
             self.add_error("next_path", _("Say where the reply holds the cursor."))
         if values.get("method") == "GET" and (values.get("body") or values.get("paging_in") == "body"):
             self.add_error("method", _("Only POST has a body."))
-        for name in ("items", "next_path") if values.get("format") == "csv" else _CSV_SETTINGS:
+        unused = ("items", "next_path") if values.get("format") == "csv" else _CSV_SETTINGS
+        for name in unused:
             if values.get(name) not in (None, "", []):
                 self.add_error(name, _("It has no effect with this format."))
         return values
@@ -124,7 +125,7 @@ class HttpList(PagedSource, SyncSource):
         # Any other list is read whole each time, so a row that slipped through comes with the next read.
         if not (self.config["since_field"] or self.config["each"] or self._asks_for_dates()):
             return fetched
-        if round_number % 2:
+        if rereading.is_check(round_number):
             self._check(fetched, round_number, place, saved)
         else:
             self._note_read(fetched, round_number, place, saved)
@@ -134,6 +135,7 @@ class HttpList(PagedSource, SyncSource):
         return "meta." in as_text([self.config["path"], self.config["body"], self.config["headers"]])
 
     def _note_read(self, fetched: Fetched, round_number: int, place: Any, saved: Data) -> None:
+        """Tallies a page that is admitted. After the last of several, the cursor starts a check."""
         if self.config["since_field"]:
             self._note_greatest(fetched, saved)
         before = Tally() if place is None else Tally(**saved.get("read", {}))
@@ -150,16 +152,20 @@ class HttpList(PagedSource, SyncSource):
             fetched.cursor = rereading.join(round_number + 1, None)
 
     def _check(self, fetched: Fetched, round_number: int, place: Any, saved: Data) -> None:
+        """Tallies a page and drops its rows. At the list's end the read stands, is repeated, or is given up."""
         read = Tally(**saved["read"])
         before = Tally() if place is None else Tally(**saved["checked"])
         checked = before.with_page(self._marks(fetched.arrivals, saved))
-        saved["checked"], fetched.arrivals, fetched.warning = checked.stored(), [], ""
+        saved["checked"] = checked.stored()
+        fetched.arrivals, fetched.warning = [], ""
         ended = fetched.cursor is None
         if fetched.problem:
             return
         # With `repeats: always`, reading anew would send every row twice.
         most_reads = 1 if self.config["repeats"] == "always" else MOST_READS
-        if not ended and checked.calls < 2 * read.calls + MOST_EMPTY_PAGES:
+        # A list that grows as fast as it is checked would never end.
+        most_calls = 2 * read.calls + MOST_EMPTY_PAGES
+        if not ended and checked.calls < most_calls:
             fetched.cursor = rereading.join(round_number, fetched.cursor)
         elif ended and checked.total == read.total:
             _move_since(saved)
@@ -172,7 +178,7 @@ class HttpList(PagedSource, SyncSource):
             )
 
     def _marks(self, arrivals: list[Arrival], saved: Data) -> list[Any]:
-        """What tells each row, and its last edit. Rows that are newer than the read are left to the next one."""
+        """Each row's key, with its `since_field`. Rows that are newer than the read are left to the next one."""
         name = self.config["since_field"]
         greatest = self._order(saved["greatest"]) if "greatest" in saved else None
         marks: list[Any] = []
@@ -200,26 +206,33 @@ class HttpList(PagedSource, SyncSource):
         return fetched
 
     def _ask(self, cursor: Any, meta: Data) -> Reply:
-        config, style = self.config, self.config["paging"]
+        config, service = self.config, self.context.service
         path = template(config["path"]).text({}, meta, in_url)
         body = fill(config["body"], {}, meta) if config["method"] == "POST" else None
-        asked = {config["size_param"]: config["page_size"]} if config["page_size"] else {}
-        place = {"page": config["first_page"], "offset": 0}.get(style) if cursor is None else cursor
-        if place is not None and style != "link":
-            asked[config["page_param"] or style] = place
+        paging = self._paging_parameters(cursor)
         if config["paging_in"] == "body":
-            for name, value in asked.items():
+            for name, value in paging.items():
                 body = paths.replaced(body, name, value)
-            asked = {}
-        if style == "link" and cursor:
-            path, asked = inline_secrets.into_link(cursor, self.context.service.inline_keys), {}
-        query = {name: as_text(value) for name, value in asked.items()}
-        service, own = self.context.service, http_calls.headers_for(Item({}, meta), config["headers"])
+            paging = {}
+        if config["paging"] == "link" and cursor:
+            path = inline_secrets.into_link(cursor, service.inline_keys)
+            paging = {}
+        query = {name: as_text(value) for name, value in paging.items()}
+        own = http_calls.headers_for(Item({}, meta), config["headers"])
         if config["format"] == "csv":
             own = headers.merged({"Accept": "text/csv, */*;q=0.8"}, service.headers, own)
         options = {"headers": own} if body is None else http_calls.Body.of("json", "", own, service).options(body, own)
         is_xml = config["format"] == "xml"
         return service.call(config["method"], _without(path, *query), query=query, reads=True, xml=is_xml, **options)
+
+    def _paging_parameters(self, cursor: Any) -> dict[str, Any]:
+        config, style = self.config, self.config["paging"]
+        parameters = {config["size_param"]: config["page_size"]} if config["page_size"] else {}
+        first_places = {"page": config["first_page"], "offset": 0}
+        place = first_places.get(style) if cursor is None else cursor
+        if place is not None and style != "link":
+            parameters[config["page_param"] or style] = place
+        return parameters
 
     def _page(self, reply: Reply, cursor: Any) -> Fetched:
         if reply.status == 204:
@@ -262,13 +275,15 @@ class HttpList(PagedSource, SyncSource):
 
     def _note_greatest(self, fetched: Fetched, saved: Data) -> None:
         name = self.config["since_field"]
-        values = [value for row in fetched.arrivals if not paths.is_blank(value := paths.find(row.data, name))]
+        found = [paths.find(row.data, name) for row in fetched.arrivals]
+        values = [value for value in found if not paths.is_blank(value)]
         if values:
             saved["greatest"] = max([*values, saved.get("greatest", values[0])], key=self._order)
         elif fetched.arrivals:
             fetched.warning = _("No row has the field “%(field)s”, so meta.since stays as it is.") % {"field": name}
 
     def _order(self, value: Any) -> tuple[int, Any]:
+        """A sort key. Its first member keeps texts, numbers and dates from being compared with each other."""
         if (number := numbers.number(value)) is not None:
             return 1, number
         if found := dates.readings(value):
@@ -282,6 +297,7 @@ def _move_since(saved: Data) -> None:
 
 
 def _without(address: str, *names: str) -> str:
+    """`address` without these parameters of its query."""
     path, _mark, query = address.partition("?")
     kept = "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[0]) not in names)
     return f"{path}?{kept}" if kept else path

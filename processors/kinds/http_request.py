@@ -58,9 +58,10 @@ class HttpRequestForm(SendForm, http_calls.BodyForm):
 
     def clean(self) -> dict[str, Any]:
         values = self.cleaned_data
-        if values.get("part_size", 1) > 1 and "{" in as_text([values.get("path"), *values.get("headers", {}).values()]):
+        shares_calls = values.get("part_size", 1) > 1
+        if shares_calls and "{" in as_text([values.get("path"), *values.get("headers", {}).values()]):
             self.add_error("part_size", _("Records can share a call only if the path and headers are fixed."))
-        elif values.get("part_size", 1) > 1 and self.chosen_format() != "json":
+        elif shares_calls and self.chosen_format() != "json":
             self.add_error("part_size", _("Records can share a call only in JSON."))
         if values.get("save_as") and values["save_as"] == values.get("save_file_as"):
             self.add_error("save_file_as", _("It must differ from save_as."))
@@ -95,8 +96,9 @@ class HttpRequest(Send):
 
     def prepare(self, item: Item) -> dict[str, Any]:
         request = _Payload(method=self.config["method"])
-        request.real, masked = _addressed(item, self.config), self.context.masked
-        request |= _addressed(item, self.config | masked) if masked else request.real
+        request.real = _path_and_headers(item, self.config)
+        masked = self.context.masked
+        request |= _path_and_headers(item, self.config | masked) if masked else request.real
         if self.config["method"] != "GET":
             request |= self._content(item, self._body(request))
         if self.config["success_when"]:
@@ -146,19 +148,22 @@ class HttpRequest(Send):
             return [self.send(payloads[0], key)]
         records = [self._sent(each) for each in payloads]
         texts = [each["text"] if "text" in each else dumps(each.get("json")) for each in payloads]
-        reply = self._call({**_with_keys(payloads[0]), "text": f"[{','.join(texts)}]"}, key)
+        reply = self._call({**_unmasked(payloads[0]), "text": f"[{','.join(texts)}]"}, key)
         receipt = self._receipt(reply)
         return [refusal or receipt for refusal in self._refusals(reply, payloads, records)]
 
     def _call(self, payload: dict[str, Any], key: str = "", *, reads: bool = False) -> Reply:
-        payload = _with_keys(payload)
-        service, body, own = self.context.service, self._body(payload), payload["headers"]
+        payload = _unmasked(payload)
+        service = self.context.service
+        body = self._body(payload)
+        own = payload["headers"]
         keeps_file = bool(self.config["save_file_as"])
         if key:
             own = headers.merged({"Idempotency-Key": f'"{key}"'}, own)
         if keeps_file:
             own = headers.merged({"Accept": "*/*"}, service.headers, own)
         content = next((payload[name] for name in ("text", "json", "fields") if name in payload), None)
+        options = {"headers": own} if content is None else body.options(content, own)
         return service.call(
             payload["method"],
             payload["path"],
@@ -166,7 +171,7 @@ class HttpRequest(Send):
             trusting=True,
             xml=self.config["format"] == "xml",
             limit=kept_files.LARGEST if keeps_file else None,
-            **({"headers": own} if content is None else body.options(content, own)),
+            **options,
         )
 
     def _refusal(self, reply: Reply, payload: dict[str, Any], sent: Any) -> Invalid | None:
@@ -178,8 +183,10 @@ class HttpRequest(Send):
 
     def _refusals(self, reply: Reply, payloads: Sequence[dict[str, Any]], records: list[Any]) -> list[Invalid | None]:
         """Why each record of a part was refused, if it was."""
-        content, service = success.content_of(reply), self.context.service
-        if self.config["success_when"] and not (isinstance(content, list) and len(content) == len(records)):
+        service = self.context.service
+        content = success.content_of(reply)
+        answers_each = isinstance(content, list) and len(content) == len(records)
+        if self.config["success_when"] and not answers_each:
             problems = [success.unmet(each["success_when"], content, self.context.zone) for each in payloads]
             said = service.describe(reply)
             return [Invalid(f"{problem} {said}") if problem else None for problem in problems]
@@ -189,6 +196,7 @@ class HttpRequest(Send):
             refusals = [self._refusal(*each) for each in zip(answers, payloads, records, strict=True)]
             if any(refusals) or self.config["success_when"]:
                 return refusals
+            # No record's own answer is a refusal, but the reply as a whole may still be one.
             answers = []
         refusal = next(filter(None, (service.refusal(answer, {}) for answer in [reply, *answers])), None)
         if refusal and len(records) > 1 and (answers or paths.child(content, "errors") is not paths.MISSING):
@@ -199,7 +207,8 @@ class HttpRequest(Send):
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         name, file_name = self.config["save_as"], self.config["save_file_as"]
         has_file = isinstance(receipt.reply, dict) and receipt.reply.keys() == {FILE, "content"}
-        content, file = (receipt.reply["content"], receipt.reply[FILE]) if has_file else (receipt.reply, None)
+        content = receipt.reply["content"] if has_file else receipt.reply
+        file = receipt.reply[FILE] if has_file else None
         added = {field: value for field, value in ((name, content), (file_name, file)) if field}
         note = _("The reply is not text, so it was kept as a file.") if has_file and not file_name else ""
         return Outcome({**item.data, **added} if added else None, note=str(note))
@@ -214,21 +223,22 @@ class HttpRequest(Send):
         return Receipt(http_calls.id_of(reply.json())[:200], kept)
 
 
-def _addressed(item: Item, config: dict[str, Any]) -> dict[str, Any]:
+def _path_and_headers(item: Item, config: dict[str, Any]) -> dict[str, Any]:
     path = http_calls.path_for(item, config["path"])
     return {"path": path, "headers": http_calls.headers_for(item, config["headers"])}
 
 
-def _with_keys(payload: dict[str, Any]) -> dict[str, Any]:
+def _unmasked(payload: dict[str, Any]) -> dict[str, Any]:
     return payload | payload.real if isinstance(payload, _Payload) else payload
 
 
 def _is_binary(reply: Reply) -> bool:
     if reply.json() is not None:
         return False
-    text, media = reply.exact_text(), headers.media_type(reply.content_type)
+    text = reply.exact_text()
     if text is None or "\0" in text or text.startswith("%PDF-"):
         return True
+    media = headers.media_type(reply.content_type)
     return media.startswith(_BINARY_TYPES) and not media.endswith("+xml")
 
 

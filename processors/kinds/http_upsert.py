@@ -13,7 +13,7 @@ from processors.failures import Broken, Invalid, NotFound, Unavailable
 from processors.fields import ConnectionField, MappingField, PathField
 from processors.http import Reply, XmlReply
 from processors.kinds.shared import http_calls, success, xml_replies
-from processors.kinds.shared.search_replies import Search
+from processors.kinds.shared.search_replies import Search, holder_of
 from processors.net import bodies
 from processors.services.forms import HeadersField
 from processors.services.http import Http
@@ -74,7 +74,7 @@ class HttpUpsertForm(http_calls.BodyForm):
 
 
 class _InPath(Item):
-    """Each path names the record at the receiver, as a key does."""
+    """An item for filling paths. A path names the record at the receiver, so it is rendered as a key is."""
 
     def text(self, source: str, escape: Escape | None = None) -> str:
         return self.key_text(source, escape)
@@ -100,7 +100,8 @@ class HttpUpsert(SyncUpsert):
 
     @classmethod
     def key_and_id(cls, config: dict[str, Any], row: paths.Data) -> tuple[str, str]:
-        values = paths.find(row, config["key_field"]), paths.child(row, config["found_id"].rpartition(".")[2])
+        id_name = config["found_id"].rpartition(".")[2]
+        values = paths.find(row, config["key_field"]), paths.child(row, id_name)
         key, remote_id = ("" if paths.is_blank(value) else as_text(value) for value in values)
         return key, remote_id
 
@@ -183,13 +184,13 @@ class HttpUpsert(SyncUpsert):
 
     def _record_in_reply(self, content: Any) -> paths.Data | None:
         """It is where `created_id` finds the id, and has the key field. Any other reply only says how the call went."""
-        holder = self.config["created_id"].rpartition(".")[0]
-        found = paths.find(content, holder) if holder else content
+        found = holder_of(content, self.config["created_id"])
         has_key = isinstance(found, dict) and paths.find(found, self.config["key_field"]) is not paths.MISSING
         return found if has_key else None
 
     def fetch(self, item: Item, remote_id: str) -> paths.Data | None:
-        held, body = self._held(item, remote_id), self._body(item)
+        held = self._held(item, remote_id)
+        body = self._body(item)
         if held is None or body.format == "json":
             return held
         sent = self.prepare(item)
@@ -208,23 +209,26 @@ class HttpUpsert(SyncUpsert):
         content, id_path = self._look_up(item)
         if id_path is None:
             return None
-        holder, _dot, id_name = id_path.rpartition(".")
-        found = paths.find(content, holder) if holder else content
+        found = holder_of(content, id_path)
+        id_name = id_path.rpartition(".")[2]
         if not isinstance(found, dict) or id_name not in found:
             return None
+        if len(found) > 1:
+            return found
         # Some searches give ids alone.
-        return found if len(found) > 1 else self._read(item, self._path("update_path", item, as_text(found[id_name])))
+        return self._read(item, self._path("update_path", item, as_text(found[id_name])))
 
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         name = self.config["save_as"]
         return Outcome({**item.data, name: receipt.remote_id} if name else None)
 
     def _write(self, method: str, path: str, write: Write) -> Reply:
-        service, wanted = self.context.service, success.expected(self.config, write.item)
+        service = self.context.service
+        wanted = success.expected(self.config, write.item)
         body = self._body(write.item)
         options = body.options(self._content(write, body), self._headers(write.item))
         reply = service.call(method, path, trusting=True, xml=body.format == "xml", **options)
-        if refusal := None if wanted else service.refusal(reply, write.payload):
+        if not wanted and (refusal := service.refusal(reply, write.payload)):
             raise refusal
         if problem := success.unmet(wanted, success.content_of(reply), self.context.zone):
             raise Invalid(f"{problem} {service.describe(reply)}")
@@ -245,10 +249,10 @@ class HttpUpsert(SyncUpsert):
         return content, self._own_path(item, filled, content)
 
     def _own_path(self, item: Item, filled: str, content: Any) -> str | None:
-        written = self.config["find_path"]
-        filters = dict(pair for pair in parse_qsl(filled.partition("?")[2]) if pair not in self._fixed_filters)
-        asked = [*filters.values(), *map(unquote, filled.partition("?")[0].split("/"))]
-        by_key = "meta.key" in written or item.key in asked
+        path, _mark, query = filled.partition("?")
+        filters = dict(pair for pair in parse_qsl(query) if pair not in self._fixed_filters)
+        asked = [*filters.values(), *map(unquote, path.split("/"))]
+        by_key = "meta.key" in self.config["find_path"] or item.key in asked
         return Search(self.config["found_id"], self.config["key_field"], item.key, by_key, filters).own_path(content)
 
     def _refusal(self, reply: Reply) -> Invalid | None:
@@ -301,7 +305,8 @@ class HttpUpsert(SyncUpsert):
         return content
 
     def _path(self, setting: str, item: Item, remote_id: str = "") -> str:
-        scope, source = _InPath(item.data, {**item.meta, "remote_id": remote_id}), self.config[setting]
+        scope = _InPath(item.data, {**item.meta, "remote_id": remote_id})
+        source = self.config[setting]
         # The search's path is part of a stored key, so its spelling must stay.
         return scope.text(source, in_url) if setting == "find_path" else http_calls.path_for(scope, source)
 
@@ -314,5 +319,8 @@ def _record_in(reply: Reply) -> Any:
 
 
 def _holds_file(value: Any) -> bool:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return kept_files.is_file(value) or any(map(_holds_file, inner))
+    if kept_files.is_file(value):
+        return True
+    if isinstance(value, dict):
+        return any(map(_holds_file, value.values()))
+    return isinstance(value, list) and any(map(_holds_file, value))

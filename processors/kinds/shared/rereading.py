@@ -17,6 +17,7 @@ class Tally:
     """What one time through a list gave, in any order. Its size does not grow with the list."""
 
     calls: int = 0
+    # The sum of the rows' hashes, in hexadecimal.
     total: str = "0"
 
     def with_page(self, rows: list[Any]) -> "Tally":
@@ -27,8 +28,13 @@ class Tally:
         return asdict(self)
 
 
+def is_check(round_number: int) -> bool:
+    """Rounds take turns: 0 reads, 1 checks it, 2 reads anew, and so on."""
+    return round_number % 2 == 1
+
+
 def split(cursor: Any) -> tuple[int, Any]:
-    """The round, and the service's own cursor. Even rounds read, from 0, and odd ones check."""
+    """The round, and the service's own cursor."""
     if isinstance(cursor, dict) and _ROUND in cursor:
         return cursor[_ROUND], cursor[_PLACE]
     return 0, cursor

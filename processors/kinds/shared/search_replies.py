@@ -14,6 +14,12 @@ from processors.values.conditions import same
 _WRAPPERS = ("attributes", "properties", "fields", "data")
 
 
+def holder_of(content: Any, id_path: str) -> Any:
+    """The object in `content` that has the id at `id_path`, such as items.0 for items.0.id."""
+    path = id_path.rpartition(".")[0]
+    return paths.find(content, path) if path else content
+
+
 @dataclass
 class Search:
     # Such as items.0.id.
@@ -41,6 +47,7 @@ class Search:
         )
 
     def _id_paths(self, content: Any) -> list[str]:
+        """The path to the id of each row in the reply: items.0.id, items.1.id and so on."""
         names = self.id_path.split(".")
         for place in reversed(range(len(names))):
             rows = paths.find(content, ".".join(names[:place])) if place else content
@@ -50,8 +57,7 @@ class Search:
         return [] if found is False or paths.is_blank(found) else [self.id_path]
 
     def _row(self, content: Any, id_path: str) -> paths.Data:
-        holder = id_path.rpartition(".")[0]
-        row = paths.find(content, holder) if holder else content
+        row = holder_of(content, id_path)
         if not isinstance(row, dict):
             return {}
         for name in _WRAPPERS:

@@ -78,7 +78,9 @@ def comparable(sent: Any, held: Any) -> Any:
 
 
 def _listed(found: Any) -> list[Any]:
-    return found if isinstance(found, list) else [] if found == "" else [found]
+    if isinstance(found, list):
+        return found
+    return [] if found == "" else [found]
 
 
 def _children(element: Any) -> Data:
