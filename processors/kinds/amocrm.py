@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from datetime import datetime, time
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django import forms
@@ -84,7 +84,8 @@ class AmoCrmUpsert(crm.CrmUpsert):
             for row in rows:
                 # The search matches parts of any field.
                 held = custom_values(row, channel.upper() or str(self.config["key_field"]))
-                if crm.is_held(channel, key, held) if channel else text in held:
+                is_match = crm.is_held(channel, key, held) if channel else text in held
+                if is_match:
                     return str(row["id"])
             if not more:
                 return ""
@@ -92,9 +93,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
 
     def create_many(self, writes: Sequence[Write]) -> list[Any]:
         bodies = batch_calls.in_turn(self._new_body, writes)
-        return batch_calls.then(
-            bodies, lambda good: batch_calls.splitting(lambda part: self._write("POST", part), good)
-        )
+        return self._write_all("POST", bodies)
 
     def _new_body(self, write: Write) -> Data:
         key_field = self.config["key_field"]
@@ -151,9 +150,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
         # Read first: an update replaces all of a contact's phones, and cannot link a contact.
         held = self._read([write.remote_id for write in writes])
         bodies = batch_calls.in_turn(lambda write: self._changed_body(write, held.get(write.remote_id)), writes)
-        answers = batch_calls.then(
-            bodies, lambda good: batch_calls.splitting(lambda part: self._write("PATCH", part), good)
-        )
+        answers = self._write_all("PATCH", bodies)
         unlinked = [
             place
             for place, write in enumerate(writes)
@@ -161,7 +158,8 @@ class AmoCrmUpsert(crm.CrmUpsert):
             and "contact_id" in write.payload
             and write.payload["contact_id"] not in _contacts(held[write.remote_id])
         ]
-        for place, answer in zip(unlinked, batch_calls.in_turn(self._link, [writes[p] for p in unlinked]), strict=True):
+        links = batch_calls.in_turn(self._link, [writes[place] for place in unlinked])
+        for place, answer in zip(unlinked, links, strict=True):
             if isinstance(answer, Failure):
                 # The deal itself was written.
                 answer.faint_doubt = True
@@ -184,15 +182,24 @@ class AmoCrmUpsert(crm.CrmUpsert):
         return held
 
     def _read(self, ids: Sequence[str]) -> dict[str, Data]:
-        query = {"filter[id][]": ids, "limit": PAGE, **({"with": "contacts"} if self.path == "leads" else {})}
-        return {str(row["id"]): row for row in self.context.service.rows("GET", self.path, query=query)[0]}
+        query: Data = {"filter[id][]": ids, "limit": PAGE}
+        if self.path == "leads":
+            query["with"] = "contacts"
+        rows, _more = self.context.service.rows("GET", self.path, query=query)
+        return {str(row["id"]): row for row in rows}
+
+    def _write_all(self, method: str, bodies: Sequence[Any]) -> list[Any]:
+        """A record whose body could not be made has a failure in `bodies`, and keeps it as its answer."""
+        write = partial(self._write, method)
+        return batch_calls.then(bodies, lambda good: batch_calls.splitting(write, good))
 
     def _write(self, method: str, bodies: Sequence[Data]) -> list[Any]:
         numbered = [{**body, "request_id": str(place)} for place, body in enumerate(bodies)]
         rows, _more = self.context.service.rows(method, self.path, json=numbered)
         by = "id" if method == "PATCH" else "request_id"
         ids = {str(row.get(by)): row.get("id") for row in rows}
-        return [Receipt(str(found)) if (found := ids.get(str(body[by]))) else unclear_reply() for body in numbered]
+        found = [ids.get(str(body[by])) for body in numbered]
+        return [Receipt(str(remote_id)) if remote_id else unclear_reply() for remote_id in found]
 
     def _link(self, write: Write) -> Receipt:
         link = {"to_entity_id": write.payload["contact_id"], "to_entity_type": "contacts"}
@@ -210,11 +217,13 @@ def _contacts(row: Data) -> list[int]:
 
 
 def _body(payload: Data, held: Data) -> Data:
+    """`payload` as amoCRM takes it. A new phone or address is added to those that the record `held`."""
     body: Data = {}
     custom: list[Data] = []
     for name, value in payload.items():
         if name in crm.CHANNELS:
-            if not crm.is_held(name, value, custom_values(held, code := name.upper())):
+            code = name.upper()
+            if not crm.is_held(name, value, custom_values(held, code)):
                 entries = [*custom_entries(held, code), {"value": value, "enum_code": "WORK"}]
                 custom.append({"field_code": code, "values": entries})
         elif _is_custom(name):

@@ -12,11 +12,10 @@ from processors.fields import ConnectionField, MappingField
 from processors.kinds.shared import batch_calls, crm
 from processors.paths import Data
 from processors.services.base import origin
-from processors.services.bitrix24 import TYPES, Bitrix24, Command, channel_values
+from processors.services.bitrix24 import PAGE, TYPES, Bitrix24, Command, channel_values
 from storage.text import digest
 
 ORIGINATOR = "sluice"
-PAGE = 50
 # Over twice the slowest write in the vendor's sample replies.
 SLOWEST_WRITE = timedelta(seconds=10)
 
@@ -59,7 +58,7 @@ class Bitrix24Upsert(crm.CrmUpsert):
 
     def prepare(self, item: Item) -> Data:
         payload = super().prepare(item)
-        return {name: "Y" if value is True else "N" if value is False else value for name, value in payload.items()}
+        return {name: _yes_or_no(value) for name, value in payload.items()}
 
     def find_many(self, items: Sequence[Item]) -> list[Any]:
         answers = self.context.service.batch([self._search(item) for item in items])
@@ -68,7 +67,8 @@ class Bitrix24Upsert(crm.CrmUpsert):
             for item, answer in zip(items, answers, strict=True)
         ]
         # A search by phone or e-mail gives bare ids, so each contact is read to see that it is the right one.
-        places = [n for n, item in enumerate(items) if found[n] and isinstance(found[n], str) and self.channel(item)]
+        with_ids = [place for place, answer in enumerate(found) if answer and isinstance(answer, str)]
+        places = [place for place in with_ids if self.channel(items[place])]
         contacts = self.context.service.batch([self._command("get", id=found[place]) for place in places])
         for place, contact in zip(places, map(_row, contacts), strict=True):
             found[place] = contact if isinstance(contact, Exception) else self._checked(items[place], contact)
@@ -143,9 +143,11 @@ class Bitrix24Upsert(crm.CrmUpsert):
             fields = _fields(write.payload, held)
             if "fm" in fields:
                 fields["fm"] = {f"n{place}": entry for place, entry in enumerate(fields["fm"])}
-            # With nothing to change, a read stands in for the write and gives the same id.
-            verb, more = ("update", {"fields": fields}) if fields else ("get", {})
-            commands.append(self._command(verb, id=write.remote_id, **more))
+            if fields:
+                commands.append(self._command("update", id=write.remote_id, fields=fields))
+            else:
+                # With nothing to change, a read stands in for the write and gives the same id.
+                commands.append(self._command("get", id=write.remote_id))
         return batch_calls.then(commands, self._write)
 
     def fetch(self, item: Item, remote_id: str) -> Data | None:
@@ -169,6 +171,13 @@ class Bitrix24Upsert(crm.CrmUpsert):
         return f"crm.item.{verb}", {"entityTypeId": TYPES[self.config["entity"]], **parameters}
 
 
+def _yes_or_no(value: Any) -> Any:
+    """Bitrix24 writes true and false as letters. Any other value stays."""
+    if not isinstance(value, bool):
+        return value
+    return "Y" if value else "N"
+
+
 def _row(answer: Any) -> Data | Exception:
     if isinstance(answer, Exception):
         return answer
@@ -179,11 +188,12 @@ def _row(answer: Any) -> Data | Exception:
 def _fields(payload: Data, held: Data) -> Data:
     """`payload` as Bitrix24 takes it, without the phone, address or contact that it already holds."""
     fields = {name: value for name, value in payload.items() if name not in (*crm.CHANNELS, "contact_id")}
-    if added := [
+    added = [
         {"typeId": name.upper(), "valueType": "WORK", "value": payload[name]}
         for name in crm.CHANNELS
         if name in payload and not crm.is_held(name, payload[name], channel_values(held, name))
-    ]:
+    ]
+    if added:
         fields["fm"] = added
     linked = [int(contact) for contact in held.get("contactIds") or []]
     if "contact_id" in payload and payload["contact_id"] not in linked:

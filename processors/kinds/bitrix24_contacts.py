@@ -9,10 +9,8 @@ from processors.fields import ConnectionField, ListField
 from processors.kinds.shared import crm
 from processors.paging import Fetched, PagedSource
 from processors.paths import Data
-from processors.services.bitrix24 import TYPES, Bitrix24, channel_values
+from processors.services.bitrix24 import PAGE, TYPES, Bitrix24, channel_values
 from processors.sources import SourceForm
-
-PAGE = 50
 
 
 class Bitrix24ContactsForm(SourceForm):
@@ -31,11 +29,12 @@ class Bitrix24Contacts(PagedSource):
     context: Context[Bitrix24]
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:
-        original = any(name.startswith("UF_") for name in self.config["extra_fields"])
+        has_custom_fields = any(name.startswith("UF_") for name in self.config["extra_fields"])
         # By id and not by offset, so that a contact deleted meanwhile hides no other. Only "*" gives phones.
         wanted = {"select": ["*"], "order": {"id": "ASC"}, "filter": {">id": cursor or 0}, "start": -1}
-        wanted |= {"entityTypeId": TYPES["contact"], "useOriginalUfNames": "Y" if original else "N"}
-        if not isinstance(rows := paths.child(self.context.service.ask("crm.item.list", wanted), "items"), list):
+        wanted |= {"entityTypeId": TYPES["contact"], "useOriginalUfNames": "Y" if has_custom_fields else "N"}
+        rows = paths.child(self.context.service.ask("crm.item.list", wanted), "items")
+        if not isinstance(rows, list):
             raise unclear_reply()
         return Fetched([self._contact(row) for row in rows], rows[-1]["id"] if len(rows) >= PAGE else None)
 

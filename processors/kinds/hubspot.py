@@ -119,11 +119,10 @@ class HubSpotUpsert(crm.CrmUpsert):
     def _write(self, writes: Sequence[Write]) -> list[Any]:
         inputs = []
         for place, write in enumerate(writes):
-            address = (
-                {"id": write.remote_id}
-                if write.remote_id
-                else {"id": self.key(write.item), "idProperty": self.key_field}
-            )
+            if write.remote_id:
+                address = {"id": write.remote_id}
+            else:
+                address = {"id": self.key(write.item), "idProperty": self.key_field}
             properties = {name: value for name, value in write.payload.items() if name != "contact_id"}
             inputs.append({**address, "objectWriteTraceId": f"t{place}", "properties": properties})
         verb = "update" if writes[0].remote_id else "upsert"
@@ -147,6 +146,7 @@ class HubSpotUpsert(crm.CrmUpsert):
         return _emails(row) if self.key_field == "email" else [(row.get("properties") or {}).get(self.key_field)]
 
     def _linked(self, writes: Sequence[Write], answers: Sequence[Any]) -> list[Any]:
+        """`answers`, after each deal that was written has been linked to its contact."""
         pairs = [
             answer if isinstance(answer, Exception) else (answer, write.payload.get("contact_id"))
             for write, answer in zip(writes, answers, strict=True)

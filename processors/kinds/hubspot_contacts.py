@@ -40,10 +40,8 @@ class HubSpotContacts(PagedSource):
         contacts = []
         for row in content["results"]:
             held = row.get("properties") or {}
-            phones, fields = (
-                [held.get("phone"), held.get("mobilephone")],
-                {name: held.get(names[name]) for name in names},
-            )
+            phones = [held.get("phone"), held.get("mobilephone")]
+            fields = {ours: held.get(theirs) for ours, theirs in names.items()}
             contacts.append(crm.listed_contact(row["id"], phones, [held.get("email")], fields))
         after = paths.find(content, "paging.next.after")
         return Fetched(contacts, None if paths.is_blank(after) else after)

@@ -1,7 +1,7 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from django.core.exceptions import ValidationError
@@ -21,14 +21,11 @@ from processors.failures import (
 from processors.fields import SecretField
 from processors.kinds.shared import batch_calls
 from processors.paths import Data
-from processors.services.base import AddressField, WebService
+from processors.services.base import AddressField, StoredConnection, WebService
 from processors.services.caution import Caution
 from processors.services.forms import WebForm
 from processors.templates import as_text
 from storage.text import dumps
-
-if TYPE_CHECKING:
-    from processors.models import Connection
 
 Command = tuple[str, Data]
 TYPES = {"lead": 1, "deal": 2, "contact": 3}
@@ -37,6 +34,8 @@ READS = ("crm.item.list", "crm.item.get", "crm.duplicate.findbycomm")
 # Rights differ from record to record, so a refusal of one of these is about that record alone.
 ON_ONE_RECORD = ("crm.item.get", "crm.item.update")
 MOST_COMMANDS = 50
+# The rows in one reply to a list.
+PAGE = 50
 REFUSALS = ("OVERLOAD_LIMIT", "NO_AUTH_FOUND", "INVALID_CREDENTIALS", "INSUFFICIENT_SCOPE", "ACCESS_DENIED")
 FAULTS = ("INTERNAL_SERVER_ERROR", "ERROR_UNEXPECTED_ANSWER")
 # A method's running time is counted over this many seconds.
@@ -74,7 +73,7 @@ class Bitrix24(WebService):
     help = _("A Bitrix24 portal. Most plans allow 2 calls a second.")
     form = Bitrix24Form
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: StoredConnection) -> None:
         super().__init__(connection)
         # An error page may quote the path alone.
         self.secrets.append(urlsplit(self.config["url"]).path.rpartition("/")[2])
@@ -84,7 +83,7 @@ class Bitrix24(WebService):
         if isinstance(content, dict) and "error" in content:
             # A 403 is about the portal's plan, whatever the method.
             method = "" if reply.status == 403 else reply.url.rpartition("/")[2].removesuffix(".json")
-            if known := self._known(content, method):
+            if known := self._known_failure(content, method):
                 return known
             if reply.status == 200 and self._said(content):
                 return Unavailable(self._said(content), uncertain=True)
@@ -93,7 +92,7 @@ class Bitrix24(WebService):
             return Broken(_("No Bitrix24 webhook is at this address. %(reply)s") % {"reply": failure.message})
         return failure
 
-    def _known(self, error: Data, method: str) -> Failure | None:
+    def _known_failure(self, error: Data, method: str) -> Failure | None:
         code, message = as_text(error.get("error")).upper(), self._said(error)
         if not code and message.lower().startswith("access denied"):
             # Older methods, such as findbycomm, give no code.
@@ -111,9 +110,8 @@ class Bitrix24(WebService):
         return NotFound(message) if code == "NOT_FOUND" else None
 
     def _said(self, error: Data) -> str:
-        return self.redact(
-            ": ".join(as_text(error[name]) for name in ("error", "error_description") if error.get(name))
-        )
+        texts = [as_text(error[name]) for name in ("error", "error_description") if error.get(name)]
+        return self.redact(": ".join(texts))
 
     def ask(self, method: str, parameters: Data, *, reads: bool = False) -> Any:
         content = self.call("POST", f"{method}.json", json=parameters, reads=reads or method in READS).json()
@@ -130,13 +128,14 @@ class Bitrix24(WebService):
 
     def _batch(self, commands: Sequence[Command]) -> list[Any]:
         lines = {f"c{place}": f"{method}?{_query(values)}" for place, (method, values) in enumerate(commands)}
-        content = self.ask("batch", {"halt": 0, "cmd": lines}, reads=all(method in READS for method, _v in commands))
+        only_reads = all(method in READS for method, _values in commands)
+        content = self.ask("batch", {"halt": 0, "cmd": lines}, reads=only_reads)
         answers = []
         for name, (method, _values) in zip(lines, commands, strict=True):
             # Either may be [] where it is empty.
             error, result = paths.find(content, f"result_error.{name}"), paths.find(content, f"result.{name}")
             if isinstance(error, dict):
-                result = self._known(error, method) or Invalid(self._said(error))
+                result = self._known_failure(error, method) or Invalid(self._said(error))
             answers.append(unclear_reply() if result is paths.MISSING else result)
         return answers
 

@@ -1,4 +1,4 @@
-"""Calls about many records, with an answer for each."""
+"""Calls about many records, with an answer for each, in order. The answer for one that failed is the exception."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

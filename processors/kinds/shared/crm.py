@@ -22,6 +22,7 @@ LONGEST_KEY = 240
 PERSON = ("first_name", "last_name", "phone", "email")
 SALE = ("title", "amount", "contact_id")
 SETTINGS = {"contact": PERSON, "deal": SALE, "lead": PERSON + SALE}
+# The ways to reach a contact. A contact may have several of each, and may be keyed by one.
 CHANNELS = ("phone", "email")
 ENTITIES = [("deal", _("Deal")), ("contact", _("Contact"))]
 
@@ -48,20 +49,21 @@ class CrmForm(SettingsForm):
     save_as = forms.CharField(label=_("Save the id as"), required=False, help_text=_("A field's name."))
 
     def clean(self) -> dict[str, Any]:
-        if entity := self.cleaned_data.get("entity"):
-            for name in PERSON + SALE:
-                if self.cleaned_data.get(name) and name not in SETTINGS[entity]:
-                    self.add_error(
-                        name,
-                        _("It belongs to a deal step.")
-                        if name in SALE
-                        else _("It belongs to a contact step. Link that contact with `contact_id`."),
-                    )
+        entity = self.cleaned_data.get("entity")
+        if not entity:
+            return self.cleaned_data
+        for name in PERSON + SALE:
+            if not self.cleaned_data.get(name) or name in SETTINGS[entity]:
+                continue
+            if name in SALE:
+                self.add_error(name, _("It belongs to a deal step."))
+            else:
+                self.add_error(name, _("It belongs to a contact step. Link that contact with `contact_id`."))
         return self.cleaned_data
 
 
 def one_spelling(channel: str, value: Any) -> str:
-    """Of a phone or an e-mail address. It is stored in the CRM as a key, so it must never change."""
+    """A phone or an e-mail address in one form. It is stored in the CRM as a key, so it must never change."""
     text = as_text(value).strip().lower()
     if channel == "email":
         return text
@@ -121,10 +123,10 @@ class CrmUpsert(Upsert):
         if self.config["entity"] != "contact" or not self.key_template():
             return ""
         key = self._raw_key(item)
-        return next(
-            (name for name in CHANNELS if one_spelling(name, key) and item.key_text(self.config[name]).strip() == key),
-            "",
-        )
+        for name in CHANNELS:
+            if one_spelling(name, key) and item.key_text(self.config[name]).strip() == key:
+                return name
+        return ""
 
     def key_template(self) -> str:
         return str(self.config["key"])
@@ -141,9 +143,9 @@ class CrmUpsert(Upsert):
         return {name: value for name, value in payload.items() if not paths.is_blank(value)}
 
     def _typed(self, item: Item, name: str, text: str) -> Any:
-        if name != "amount":
-            return as_id(name, text) if name in ("contact_id", "responsible") else text
-        return numbers.as_json(amount(item.fill(self.config[name])))
+        if name == "amount":
+            return numbers.as_json(amount(item.fill(self.config[name])))
+        return as_id(name, text) if name in ("contact_id", "responsible") else text
 
     def after(self, item: Item, receipt: Receipt) -> Outcome:
         if not (name := self.config["save_as"]):
