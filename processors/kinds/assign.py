@@ -106,17 +106,18 @@ class Assign(LocalStep):
         turn_mark = self._mark("turn")
         known = cache.recall({turn_mark, *(mark for pair in marks for mark in pair if mark)})
         rota = Rota(list(candidates), known.pop(turn_mark, None))
-        rota.admit(self._newcomers(known, rota))
+        rota.recognise(self._newcomers(known, rota))
         changed: dict[str, Any] = {}
-        for item, outcome, (own, shared) in zip(items, outcomes, marks, strict=True):
-            name, outcome.note = _choose(rota, known.get(own), known.get(shared))
-            if self.config["by"] and not shared:
+        for item, outcome, (key_mark, by_mark) in zip(items, outcomes, marks, strict=True):
+            name, outcome.note = _choose(rota, known.get(key_mark), known.get(by_mark))
+            if self.config["by"] and not by_mark:
                 outcome.note += " " + gettext("%(by)s is empty, so it matches no other record.") % self.config
             # A record that keeps its own answer does not take a client away from whoever has them.
-            known[own] = changed[own] = name
-            if shared:
-                known[shared] = changed[shared] = rota.find(known.get(shared)) or name
-            value = loads(candidates[name]) or name if self.config["table"] else name
+            known[key_mark] = changed[key_mark] = name
+            if by_mark:
+                known[by_mark] = changed[by_mark] = rota.find(known.get(by_mark)) or name
+            row = loads(candidates[name]) if self.config["table"] else None
+            value = row or name
             outcome.data = {**item.data, paths.spelling(item.data, self.config["save_as"]): value}
         cache.remember({**changed, turn_mark: rota.state})
 
@@ -143,7 +144,8 @@ class Assign(LocalStep):
     def _marks(self, item: Item) -> tuple[str, str]:
         """What the answer is remembered under: for the record's key, and for its `by` value if it has one."""
         value = likeness(item.key_text(self.config["by"]))
-        return self._mark("key", item.key), self._mark("by", value) if value else ""
+        by_mark = self._mark("by", value) if value else ""
+        return self._mark("key", item.key), by_mark
 
     def _mark(self, *parts: str) -> str:
         return digest("assign", self.context.processor_id, *parts)

@@ -43,7 +43,8 @@ class Company(Step):
     calls_out = True
 
     def handle(self, item: Item) -> Outcome:
-        number, found = "".join(item.text(self.config["tax_number"]).split()), []
+        number = "".join(item.text(self.config["tax_number"]).split())
+        found = []
         if number:
             if not re.fullmatch(r"\d{10}|\d{12,13}|\d{15}", number, re.ASCII):
                 problem = _("“%(number)s” is not an INN (10 or 12 digits) or an OGRN (13 or 15).")
@@ -96,10 +97,9 @@ class CompanySearch(SearchSource):
             "okved": self.config["okved"],
             "locations": [{"kladr_id": region} for region in self.config["regions"]],
         }
+        question = {name: value for name, value in question.items() if value}
         arrivals = []
-        for company in self.context.service.companies(
-            "suggest", {name: each for name, each in question.items() if each}
-        ):
+        for company in self.context.service.companies("suggest", question):
             # Branches share their company's INN. The query stays out of the data, or a second one would be a change.
             key = f"{company['inn']}-{company['kpp']}" if company["branch_type"] == "BRANCH" else company["inn"]
             arrivals.append(Arrival(company, key or "", {"query": query}))

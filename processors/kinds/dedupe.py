@@ -24,7 +24,8 @@ class DedupeForm(SettingsForm):
     )
 
     def clean_within(self) -> str:
-        spans.parse(text := str(self.cleaned_data["within"]))
+        text = str(self.cleaned_data["within"])
+        spans.parse(text)
         return text
 
 
@@ -44,14 +45,16 @@ class Dedupe(LocalStep):
 
     def store(self, items: Sequence[Item], outcomes: Sequence[Outcome]) -> None:
         marks = [self._mark(item) for item in items]
-        seen, new = set(cache.recall(marks, spans.parse(self.config["within"]))), set()
+        seen = set(cache.recall(marks, spans.parse(self.config["within"])))
+        new: set[str] = set()
         # A replay must not give another answer only because `within` has run out since.
         replayed = [mark for mark, item in zip(marks, items, strict=True) if item.before]
-        ever = set(cache.recall(replayed)) if replayed else set()
+        ever_seen = set(cache.recall(replayed)) if replayed else set()
         for item, mark, outcome in zip(items, marks, outcomes, strict=True):
             if item.before == "passed":
-                new.update({mark} - ever - {""})
-            elif mark in seen or mark in new or (item.before and mark in ever):
+                if mark and mark not in ever_seen:
+                    new.add(mark)
+            elif mark in seen or mark in new or (item.before and mark in ever_seen):
                 outcome.filtered, outcome.note = True, str(_("An earlier record had the same value."))
             elif mark:
                 new.add(mark)

@@ -139,7 +139,7 @@ def _unread(progress: Progress, paths: dict[str, Path], stamps: dict[str, str]) 
     """The files to read, a half-read one first. `progress` forgets those that are gone or have changed."""
 
     def unchanged(name: str, stamp: str, content: str) -> bool:
-        if name not in paths or stamps[name].partition(":")[0] != stamp.partition(":")[0]:
+        if name not in paths or _size_in(stamps[name]) != _size_in(stamp):
             return False
         if stamps[name] == stamp:
             return True
@@ -160,6 +160,10 @@ def _unread(progress: Progress, paths: dict[str, Path], stamps: dict[str, str]) 
     progress.tried = [name for name in progress.tried if name in paths]
     unread = paths.keys() - progress.done.keys() - set(progress.tried)
     return sorted(unread, key=lambda name: (name != progress.reading.get("name"), name))
+
+
+def _size_in(stamp: str) -> str:
+    return stamp.partition(":")[0]
 
 
 def _hash(stream: IO[bytes]) -> str:

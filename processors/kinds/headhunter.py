@@ -14,9 +14,14 @@ from processors.paths import Data
 from processors.services.headhunter import HeadHunter
 from processors.sources import SourceForm, repeats_field
 
-PER_PAGE, DEPTH = 100, 2000
-# In seconds. HeadHunter rounds times to GRAIN, and a vacancy may reach its search late.
-GRAIN, OVERLAP, DAY = 300, 1800, 86_400
+PER_PAGE = 100
+# HeadHunter gives no more vacancies than this for one search.
+MOST_FOUND = 2000
+# HeadHunter rounds times to this.
+GRAIN_SECONDS = 300
+# A vacancy may reach the search late, so each read goes back this far before the last.
+OVERLAP_SECONDS = 1800
+DAY_SECONDS = 86_400
 _HIGHLIGHT = re.compile("</?highlighttext>")
 _FILTERS = {"areas": "area", "roles": "professional_role", "industries": "industry", "employers": "employer_id"}
 
@@ -57,20 +62,24 @@ class Vacancies(PagedSource):
         """The cursor is the page to ask for, then the bounds of the time windows that are still to be read."""
         if cursor is None:
             saved["began"] = now = int(timezone.now().timestamp())
-            start = min(saved["until"], now) - OVERLAP if "until" in saved else now - self.config["days"] * DAY
-            cursor = [0, _rounded(start), _rounded(now) + GRAIN]
+            if "until" in saved:
+                start = min(saved["until"], now) - OVERLAP_SECONDS
+            else:
+                start = now - self.config["days"] * DAY_SECONDS
+            cursor = [0, _rounded(start), _rounded(now) + GRAIN_SECONDS]
         page, start, end, *later = cursor
         items, found = self.context.service.vacancies(self._query(start, end, page))
-        if found > DEPTH and end - start > GRAIN:
+        if found > MOST_FOUND and end - start > GRAIN_SECONDS:
+            # Too many for one search, so the window is halved.
             return Fetched([], [0, start, _rounded((start + end) // 2), end, *later])
         fetched = Fetched([_arrival(item) for item in items], part=f"{start} {end}")
-        if items and (page + 1) * PER_PAGE < min(found, DEPTH):
+        if items and (page + 1) * PER_PAGE < min(found, MOST_FOUND):
             fetched.cursor = [page + 1, start, end, *later]
         elif later:
             fetched.cursor = [0, end, *later]
         else:
             saved["until"] = saved["began"]
-        if found > DEPTH and page == 0:
+        if found > MOST_FOUND and page == 0:
             problem = _("Five minutes hold %(found)s vacancies, and HeadHunter gives 2,000 at most. Narrow the search.")
             fetched.problem = problem % {"found": found}
         return fetched
@@ -91,7 +100,7 @@ class Vacancies(PagedSource):
 
 
 def _rounded(seconds: int) -> int:
-    return seconds - seconds % GRAIN
+    return seconds - seconds % GRAIN_SECONDS
 
 
 def _arrival(vacancy: Data) -> Arrival:

@@ -1,7 +1,6 @@
 import re
 import threading
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -101,8 +100,10 @@ class Llm(Step):
         return bool(config.get("task", "filter") == "filter")
 
     def handle(self, item: Item) -> Outcome:
-        request, service = self._request(item), self.context.service
-        question, tokens = digest("llm", service.config["url"], dumps(request)), 0
+        service = self.context.service
+        request = self._request(item)
+        question = digest("llm", service.config["url"], dumps(request))
+        tokens = 0
         # Equal records in one batch wait for the first one's answer.
         with self._asking[question]:
             if (answer := cache.recall([question]).get(question)) is None:
@@ -136,18 +137,20 @@ class Llm(Step):
 
     def _read(self, reply: Any) -> tuple[paths.Data, int]:
         """Anything but a whole answer in the asked shape is a failure, never a No."""
-        counts = [paths.find(reply, f"usage.{name}_tokens") for name in ("total", "prompt", "completion")]
-        total, *parts = (count if type(count) is int and 0 <= count < 10**9 else 0 for count in counts)
-        tokens, choice = total or sum(parts), paths.find(reply, "choices.0")
+        written = _tokens(reply, "completion")
+        tokens = _tokens(reply, "total") or _tokens(reply, "prompt") + written
+        choice = paths.find(reply, "choices.0")
         if not isinstance(choice, dict):
             raise Unavailable(_("The service's reply has no answer in it."), tokens=tokens)
-        self._refuse_if_cut(choice, parts[1], tokens)
+        self._refuse_if_cut(choice, written, tokens)
         if choice.get("finish_reason") == "content_filter" or not paths.is_blank(paths.find(choice, "message.refusal")):
             raise Invalid(_("The model refused to answer."), tokens=tokens)
-        return self._text(choice, tokens) if self.writes else self._fields(choice, tokens), tokens
+        answer = self._text(choice, tokens) if self.writes else self._fields(choice, tokens)
+        return answer, tokens
 
     def _refuse_if_cut(self, choice: paths.Data, written: int, tokens: int) -> None:
-        stopped_short, limit = choice.get("finish_reason") == "length", self.config["max_tokens"]
+        stopped_short = choice.get("finish_reason") == "length"
+        limit = self.config["max_tokens"]
         if stopped_short and 0 < written < limit:
             message = _(
                 "The model's answer was cut off after %(written)d tokens, before max_tokens (%(limit)d) was reached. "
@@ -169,15 +172,30 @@ class Llm(Step):
         return {"text": text}
 
     def _fields(self, choice: paths.Data, tokens: int) -> paths.Data:
-        answer = None
-        if isinstance(content := paths.find(choice, "message.content"), str):
-            with suppress(ValueError, RecursionError):
-                answer = parse(fenced[1] if (fenced := _FENCED.fullmatch(content.strip())) else content)
-        if not (isinstance(answer, dict) and all(self._fits(answer.get(name, ...), name) for name in self.properties)):
+        answer = _json_in(paths.find(choice, "message.content"))
+        if not (isinstance(answer, dict) and all(self._fits(answer, name) for name in self.properties)):
             raise Invalid(_("The model did not answer in the form that was asked for."), tokens=tokens)
         return {name: answer[name] for name in self.properties}
 
-    def _fits(self, value: Any, name: str) -> bool:
+    def _fits(self, answer: paths.Data, name: str) -> bool:
+        value = answer.get(name, paths.MISSING)
         if self.properties is VERDICT:
             return isinstance(value, bool if name == "fit" else str)
         return isinstance(value, str | int | float | None)
+
+
+def _tokens(reply: Any, name: str) -> int:
+    """One of the reply's counts. One that makes no sense counts as none."""
+    count = paths.find(reply, f"usage.{name}_tokens")
+    return count if type(count) is int and 0 <= count < 10**9 else 0
+
+
+def _json_in(content: Any) -> Any:
+    """The JSON that a model wrote, with or without a code fence around it. None if it is not JSON."""
+    if not isinstance(content, str):
+        return None
+    fenced = _FENCED.fullmatch(content.strip())
+    try:
+        return parse(fenced[1] if fenced else content)
+    except (ValueError, RecursionError):
+        return None

@@ -54,8 +54,9 @@ class MailboxForm(ReaderForm, SourceForm):
     )
 
     def clean_since(self) -> str:
+        since = self.cleaned_data["since"]
         try:
-            return date.fromisoformat(since).isoformat() if (since := self.cleaned_data["since"]) else ""
+            return date.fromisoformat(since).isoformat() if since else ""
         except ValueError:
             raise ValidationError(_("Enter a date such as 2027-03-01.")) from None
 
@@ -105,19 +106,22 @@ class Mailbox(PollingSource):
             renumbered = position.get("numbering") != numbering
             if renumbered:
                 position = {"numbering": numbering, "uid": 0, "marks": position.get("marks", []), "rescan_to": 0}
-            uids = folder.uids_after(position["uid"], date.fromisoformat(config["since"]) if config["since"] else None)
+            since = date.fromisoformat(config["since"]) if config["since"] else None
+            uids = folder.uids_after(position["uid"], since)
             if renumbered and position["marks"] and uids:
                 position = {**position, "rescan_to": uids[-1]}
                 yield Page([], position, warning=gettext("The folder was renumbered. Mail already read is skipped."))
             yield from self._read_mails(folder, uids, position, size)
 
     def _read_mails(self, folder: imap.Folder, uids: list[int], position: Data, size: int) -> Iterator[Page]:
-        known, waiting = set(position["marks"]), _WholeMails(position)
+        known = set(position["marks"])
+        waiting = _WholeMails(position)
         for uid in uids:
             try:
-                old = uid <= position["rescan_to"] and Letter(folder.fetch(uid, "HEADER") or b"").mark in known
-                content = None if old else folder.fetch(uid)
+                was_read = uid <= position["rescan_to"] and Letter(folder.fetch(uid, "HEADER") or b"").mark in known
+                content = None if was_read else folder.fetch(uid)
             except Exception:
+                # The mails before this one are stored all the same.
                 yield from waiting.pages()
                 raise
             if content is not None:
@@ -150,13 +154,15 @@ class Mailbox(PollingSource):
         yield Page(batch, _finished(position, uid, [letter.mark]), ends=unit, warning=_problems(batch))
 
     def _arrivals(self, letter: Letter) -> Iterator[Arrival]:
-        heading, pattern = letter.heading(), self.config["attachments"].casefold()
+        heading = letter.heading()
+        pattern = self.config["attachments"].casefold()
         if len(letter.content) > imap.LARGEST_MAIL:
             problem = gettext("The mail is over %(limit)d MB.") % {"limit": imap.LARGEST_MAIL // MEGABYTE}
             yield Arrival(heading, letter.key, problem=problem)
             return
         try:
-            files, text = letter.attachments(), "" if pattern else letter.text()
+            files = letter.attachments()
+            text = "" if pattern else letter.text()
         except Exception:
             # Anyone can send a mail, and none may hold up those behind it.
             logger.warning("Processor %s could not parse a mail.", self.context.processor_id, exc_info=True)
@@ -164,13 +170,15 @@ class Mailbox(PollingSource):
             return
         if not pattern:
             yield self._whole(letter, {**heading, "text": text}, files)
+            return
         for number, file in enumerate(files):
-            if pattern and fnmatchcase(file.name.casefold(), pattern):
-                key, about = f"{letter.key}/{number}", {**heading, "attachment": file.name}
-                try:
-                    yield from self._rows(file, heading)
-                except Unreadable as error:
-                    yield Arrival(about, key, problem=f"{shown(file.name)}: {error}")
+            if not fnmatchcase(file.name.casefold(), pattern):
+                continue
+            try:
+                yield from self._rows(file, heading)
+            except Unreadable as error:
+                about = {**heading, "attachment": file.name}
+                yield Arrival(about, f"{letter.key}/{number}", problem=f"{shown(file.name)}: {error}")
 
     def _whole(self, letter: Letter, fields: Data, files: list[kept_files.File]) -> Arrival:
         with_names = {**fields, "attachments": [file.name for file in files]}
@@ -191,12 +199,13 @@ class Mailbox(PollingSource):
         return arrival
 
     def _rows(self, file: kept_files.File, heading: Data) -> Iterator[Arrival]:
-        stream, meta = io.BytesIO(file.content), {"from": heading["from"], "subject": heading["subject"]}
+        meta = {"from": heading["from"], "subject": heading["subject"]}
         if self.config["keep_files"]:
             try:
                 meta["attachment"] = kept_files.keep(file.name, file.type, file.content)
             except Invalid as too_large:
                 raise Unreadable(too_large.message) from None
+        stream = io.BytesIO(file.content)
         layout = reader.survey(stream, options(self.config), file.name)
         for arrival, _cursor in reader.read(stream, file.name, layout):
             arrival.meta |= meta

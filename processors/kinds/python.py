@@ -26,7 +26,7 @@ class PythonForm(SettingsForm):
     code = forms.CharField(
         label=_("Code"),
         max_length=LONGEST_CODE,
-        # Or an error's line would not be the one in the editor.
+        # Blank lines at the top stay, so that an error's line number is the one in the editor.
         strip=False,
         widget=forms.Textarea({"rows": 14, "class": "code", "spellcheck": "false", "wrap": "off"}),
         help_text=_(
@@ -55,7 +55,7 @@ class Python(Step):
     form = PythonForm
 
     _coming: Sequence[Item] = ()
-    _batch_size = 0
+    _batch_length = 0
 
     @classmethod
     def summary(cls, config: dict[str, Any]) -> str:
@@ -70,13 +70,13 @@ class Python(Step):
         self._places = {id(item): place for place, item in enumerate(self._coming)}
         # By an item's id, what it got when it was run together with an earlier one.
         self._answers: dict[int, results.Answer | None] = {}
-        self._batch_size, self.batch_is_full = 0, False
+        self._batch_length, self.batch_is_full = 0, False
 
     def handle(self, item: Item) -> Outcome:
         printed = _Printed()
         answer = self._together(item) or self._alone(item, printed)
-        self._batch_size += len(answer)
-        self.batch_is_full = self._batch_size > LARGEST_BATCH
+        self._batch_length += len(answer)
+        self.batch_is_full = self._batch_length > LARGEST_BATCH
         data = results.data_of(answer, item.data)
         if data is None:
             return Outcome(filtered=True, note=printed.note or gettext("The code gave None."))
@@ -87,7 +87,7 @@ class Python(Step):
         return program.read(self.config["code"])
 
     def _given(self, item: Item) -> str:
-        # Or they would be written out for every record of every step.
+        # The values are written out again for every record, so only code that mentions them gets them.
         named = {"vars": variables.current()} if "vars" in self.config["code"] else {}
         return dumps([item.data, {**item.meta, **named}])
 

@@ -96,9 +96,10 @@ class Report(mail.MailSend):
     def send_many(self, payloads: Sequence[Data], key: str) -> list[Receipt]:
         # A once key of the user's own may gather records that name different people.
         first = payloads[0]
-        if any(mail.once_key(payload["to"]) != mail.once_key(first["to"]) for payload in payloads):
+        recipients = mail.once_key(first["to"])
+        if any(mail.once_key(payload["to"]) != recipients for payload in payloads):
             raise Invalid(gettext("Records with the same once key have different recipients."))
-        self._reported |= {(mail.once_key(first["to"]), key): rank for key, rank in _latest(payloads).items()}
+        self._reported |= {(recipients, record): rank for record, rank in _latest(payloads).items()}
         table = _rows(payloads)
         names = list(dict.fromkeys(name for row in table for name in row))
         files = self._files(table, names, first["file_name"])
@@ -125,11 +126,14 @@ class Report(mail.MailSend):
     def _files(self, table: list[Data], names: list[str], file_name: str) -> list[mail.Attachment]:
         if (file_format := self.config["attachment"]) == "none":
             return []
-        writing.write(stream := io.BytesIO(), table, file_format, names)
-        return [(f"{file_name}.{file_format}", stream.getvalue(), writing.CONTENT_TYPES[file_format].split(";")[0])]
+        stream = io.BytesIO()
+        writing.write(stream, table, file_format, names)
+        content_type = writing.CONTENT_TYPES[file_format].split(";")[0]
+        return [(f"{file_name}.{file_format}", stream.getvalue(), content_type)]
 
 
 def _latest(payloads: Sequence[Data]) -> dict[str, str]:
+    """By each record's key, the rank of its newest revision."""
     return dict(sorted((each["record"], each["rank"]) for each in payloads))
 
 

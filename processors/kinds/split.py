@@ -62,11 +62,10 @@ class Split(Step):
             members = [item.fill(self.config["default"])]
         if not members:
             return Outcome(filtered=True, parts=[], note=str(_("The list is empty.")))
-        # Or every part would carry the whole list.
+        # The list is taken out, so that each part does not carry all of it.
         rest = paths.replaced(item.data, field, None)
         rest.pop(paths.spelling(rest, field), None)
-        joining = (member if isinstance(member, dict) and not name else {name or "item": member} for member in members)
-        parts = [{**rest, **fields} for fields in joining]
+        parts = [{**rest, **_as_fields(member, name)} for member in members]
         return Outcome(parts=parts, part_keys=self._keys(item, parts) if self.config["key"] else None)
 
     def _keys(self, item: Item, parts: list[paths.Data]) -> list[str]:
@@ -80,3 +79,9 @@ class Split(Step):
                 raise Invalid(problem % {"first": places[key], "second": place, "key": key[:80]})
             places[key] = place
         return list(places)
+
+
+def _as_fields(member: Any, save_as: str) -> paths.Data:
+    if save_as:
+        return {save_as: member}
+    return member if isinstance(member, dict) else {"item": member}

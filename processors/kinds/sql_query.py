@@ -53,12 +53,14 @@ class SqlQueryForm(ListForm):
     )
 
     def clean_query(self) -> str:
-        if re.search(r"\{\{\s*(meta|record)\b", query := str(self.cleaned_data["query"])):
+        query = str(self.cleaned_data["query"])
+        if re.search(r"\{\{\s*(meta|record)\b", query):
             raise ValidationError(_("The query is not a template. Write $1, and put the template into parameters."))
         return query.rstrip("; \t\r\n")
 
     def clean_parameters(self) -> list[str]:
-        for source in (parameters := list(self.cleaned_data["parameters"])):
+        parameters = list(self.cleaned_data["parameters"])
+        for source in parameters:
             validate_template(source)
         return parameters
 
@@ -98,7 +100,8 @@ class SqlQuery(PagedSource):
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:
         self._stream = self._stream or self._select(cursor, saved)
-        if (fetched := next(self._stream)).cursor is None:
+        fetched = next(self._stream)
+        if fetched.cursor is None:
             self._close()
             if "next_read" in saved:
                 saved["read"] = saved.pop("next_read")
@@ -111,7 +114,8 @@ class SqlQuery(PagedSource):
 
     def _select(self, after: str | None, saved: Data) -> Generator[Fetched, None, None]:
         """Goes on by key, not by count, so rows that come or go between two runs shift nothing."""
-        config, zone, began = self.config, self.context.zone, timezone.now()
+        config, zone = self.config, self.context.zone
+        began = timezone.now()
         state = saved.get("read", {"since": config["since_start"]})
         try:
             with self.context.service.reading(zone) as session:

@@ -97,7 +97,7 @@ class SqlUpsert(Upsert):
             except Invalid as refusal:
                 answers[place] = refusal
         keys = [write.payload[target.key.name] for write in writes]
-        # The last is written next.
+        # A stack of the rows' places: the last group is written next.
         groups = [list(rows)] if rows else []
         while groups:
             group = groups.pop()
@@ -112,13 +112,13 @@ class SqlUpsert(Upsert):
                     continue
             except Exception as error:
                 answers |= dict.fromkeys(group, error)
-                # No commit was asked for these.
+                # The other groups were not tried, so their failure is not in doubt.
                 certain = type(error)(error.message) if isinstance(error, Failure) and error.uncertain else error
                 answers |= {place: certain for untried in groups for place in untried}
                 # The table may have been altered.
                 self._target = None
                 break
-            # Halves, until each row that is refused stands alone.
+            # Too large or refused: it is halved, until each row that is refused stands alone.
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
         return [answers[place] for place in range(len(writes))]
 

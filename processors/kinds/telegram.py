@@ -74,4 +74,5 @@ class TelegramMessage(Send):
 
 
 def _length(text: str) -> int:
+    """In UTF-16 units, as Telegram counts."""
     return len(text.encode("utf-16-le")) // 2

@@ -66,7 +66,8 @@ class Validate(Step):
             try:
                 if type_name in ("number", "integer") and self.config["decimal"] == "comma" and "row" in item.meta:
                     _refuse_second_reading(value)
-                data = paths.replaced(data, name, CLEANERS[type_name][1](value, self.config))
+                _label, clean = CLEANERS[type_name]
+                data = paths.replaced(data, name, clean(value, self.config))
             except Invalid as problem:
                 problems.append(f"{name}: “{as_text(value)[:80]}” {problem.message}")
         if problems:

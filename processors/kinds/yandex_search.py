@@ -11,6 +11,8 @@ from processors.services.yandex_search import YandexSearch
 from processors.sources import repeats_field
 
 LONGEST_QUERY = 400
+MOST_RESULTS = 250
+LARGEST_PAGE = 100
 
 
 class WebSearchForm(ListForm):
@@ -18,7 +20,7 @@ class WebSearchForm(ListForm):
 
     connection = ConnectionField("yandex_search")
     queries = ListField(label=_("Queries"), help_text=_("One a line."))
-    results = forms.IntegerField(label=_("Results a query"), initial=50, min_value=1, max_value=250)
+    results = forms.IntegerField(label=_("Results a query"), initial=50, min_value=1, max_value=MOST_RESULTS)
     one_per = forms.ChoiceField(
         label=_("One record for each"), initial="domain", choices=[("domain", _("Site")), ("url", _("Page"))]
     )
@@ -46,8 +48,7 @@ class WebSearch(SearchSource):
 
     def search(self, query: str, page: int) -> tuple[list[Arrival], bool]:
         config, wanted = self.config, self.config["results"]
-        # Calls are paid for, so they are few; and even, so that the last does not reach past Yandex's 250.
-        size = 50 if wanted > 249 else math.ceil(wanted / math.ceil(wanted / 100))
+        size = _page_size(wanted)
         by_domain = config["one_per"] == "domain"
         hits = self.context.service.search(
             query, page, size, by_domain=by_domain, index=config["index"], region=config["region"]
@@ -57,3 +58,11 @@ class WebSearch(SearchSource):
             for hit in hits[: wanted - page * size]
         ]
         return arrivals, bool(hits) and (page + 1) * size < wanted
+
+
+def _page_size(wanted: int) -> int:
+    """Calls are paid for, so pages are few. They are of one size, and the last must not reach past Yandex's 250."""
+    if wanted >= MOST_RESULTS:
+        return 50
+    pages = math.ceil(wanted / LARGEST_PAGE)
+    return math.ceil(wanted / pages)

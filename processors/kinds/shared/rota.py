@@ -21,9 +21,11 @@ class Rota:
 
     def find(self, name: str | None) -> str | None:
         """`name` as the list now spells it, or None if it is not there."""
-        return self._known.get(name) or self._known.get(likeness(name)) if name else None
+        if not name:
+            return None
+        return self._known.get(name) or self._known.get(likeness(name))
 
-    def admit(self, names: Iterable[str]) -> None:
+    def recognise(self, names: Iterable[str]) -> None:
         """Have `find` know these too. They get no turns."""
         self._known |= {name: name for name in names}
 
