@@ -1,1 +1,1 @@
-"""Addresses, deadlines, signatures and received mail."""
+"""What goes over the network: addresses, deadlines, headers and bodies, signatures, and received mail."""

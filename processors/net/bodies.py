@@ -74,8 +74,11 @@ def read_xml(text: str, setting: str) -> Data:
     try:
         return xml_data.parse(storable(text))
     except xml_data.NotXml as error:
-        message = _("%(setting)s does not give valid XML. %(cause)s")
-        raise Invalid(message % {"setting": setting, "cause": error}) from None
+        raise _invalid_xml(setting, error) from None
+
+
+def _invalid_xml(setting: str, cause: Exception) -> Invalid:
+    return Invalid(_("%(setting)s does not give valid XML. %(cause)s") % {"setting": setting, "cause": cause})
 
 
 def rooted(fields: Data) -> tuple[str, Data]:
@@ -93,9 +96,7 @@ def xml_text(root: str, fields: Data) -> str:
     try:
         text: str = xmltodict.unparse({root: _as_texts(fields)}, full_document=False)
     except ValueError as error:
-        raise Invalid(
-            _("%(setting)s does not give valid XML. %(cause)s") % {"setting": "body", "cause": error}
-        ) from None
+        raise _invalid_xml("body", error) from None
     text = text.replace("\r", "&#13;")
     read_xml(text, "body")
     return text

@@ -12,7 +12,9 @@ from functools import cache
 @contextmanager
 def after(seconds: float, cut: Callable[[], None]) -> Iterator[None]:
     """Calls `cut` if the block is still running then. It must be quick, and raise nothing."""
-    keeper, due, token = _keeper(os.getpid()), time.monotonic() + seconds, object()
+    keeper = _keeper(os.getpid())
+    due = time.monotonic() + seconds
+    token = object()
     with keeper.changed:
         keeper.pending[token] = due, cut
         if due < keeper.wakes_at:

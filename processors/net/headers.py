@@ -12,7 +12,8 @@ NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 def merged(*layers: Mapping[str, str]) -> dict[str, str]:
     """A later layer's header replaces an earlier one's."""
-    return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
+    by_lower_name = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
+    return dict(by_lower_name.values())
 
 
 def value_of(headers: Mapping[str, str], name: str) -> str:

@@ -23,9 +23,8 @@ def refusal(address: Address) -> str:
     public = address.is_global and not address.is_reserved and not getattr(address, "is_site_local", False)
     if public or any(address in network for network in settings.SLUICE_ALLOWED_NETWORKS):
         return ""
-    return _("%(address)s is a private address. To allow it, add its range to SLUICE_ALLOWED_NETWORKS.") % {
-        "address": address
-    }
+    problem = _("%(address)s is a private address. To allow it, add its range to SLUICE_ALLOWED_NETWORKS.")
+    return problem % {"address": address}
 
 
 def _refusals(host: str, port: int) -> dict[str, str]:
@@ -38,8 +37,9 @@ def _refusals(host: str, port: int) -> dict[str, str]:
 
 def check_every_address(host: str) -> None:
     """For a host behind a proxy, which may pick any of them."""
-    for refused in filter(None, _refusals(host, 0).values()):
-        raise Broken(refused)
+    for refused in _refusals(host, 0).values():
+        if refused:
+            raise Broken(refused)
 
 
 def allowed_addresses(host: str, port: int) -> list[str]:

@@ -27,6 +27,8 @@ from processors.services.forms import CallForm, WebForm
 from storage.text import dumps
 
 MOST_REDIRECTS = 5
+# Request Timeout, Locked and Too Early: the service did nothing, and the same call may pass later.
+_NOT_NOW = (408, 423, 425)
 
 
 class StoredConnection(Protocol):
@@ -84,8 +86,9 @@ class Service:
             return route
         login = ""
         if config["proxy_username"]:
-            self.secrets.append(header_values.basic(config["proxy_username"], config["proxy_password"]))
-            login = f"Basic {self.secrets[-1]}"
+            pair = header_values.basic(config["proxy_username"], config["proxy_password"])
+            self.secrets.append(pair)
+            login = f"Basic {pair}"
         return replace(route, proxy=config["proxy"], proxy_login=login)
 
     def add_inline_keys(self, owner: str, keys: Mapping[str, str]) -> None:
@@ -159,9 +162,9 @@ class WebService(Service):
             return Conflict(message)
         if status in (301, 307, 308):
             return Broken(_("The service has moved: correct the connection's address. %(reply)s") % {"reply": message})
-        if 400 <= status < 500 and status not in (408, 423, 425):
+        if 400 <= status < 500 and status not in _NOT_NOW:
             return Invalid(message)
-        failure = Unavailable(message, uncertain=status not in (408, 423, 425, 502, 503))
+        failure = Unavailable(message, uncertain=status not in (*_NOT_NOW, 502, 503))
         failure.faint_doubt = status == 502
         return failure
 

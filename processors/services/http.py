@@ -116,7 +116,8 @@ class Http(WebService):
             self.secrets += [value, value.rpartition(" ")[2]]
 
     def failure(self, reply: Reply) -> Failure | None:
-        name, unit = self.config["retry_header"], 0.001 if self.config["retry_unit"] == "milliseconds" else 1
+        name = self.config["retry_header"]
+        unit = 0.001 if self.config["retry_unit"] == "milliseconds" else 1
         seconds = reply.seconds_in(name, unit) if name else None
         if seconds and reply.status in (429, 503):
             return RateLimited(self.describe(reply), retry_after=seconds)
@@ -161,7 +162,8 @@ class Http(WebService):
         for _try in range(2):
             token = oauth.access_token(self, refused=token)
             bearing = replace(request, headers={**request.headers, "Authorization": f"Bearer {in_header(token)}"})
-            if (reply := super().exchange(bearing, changes=changes)).status != 401:
+            reply = super().exchange(bearing, changes=changes)
+            if reply.status != 401:
                 break
         return reply
 

@@ -21,11 +21,11 @@ from processors.services.forms import port_field
 from processors.services.mail_account import MailAccount, MailAccountForm
 
 LARGEST_MAIL = 50 * MEGABYTE
-# For one command, however slowly its answer drips. It has to fit the largest mail.
+# For one command, however slowly its answer comes. It has to fit the largest mail.
 COMMAND_SECONDS = 120.0
 # A search gives all its UIDs in one line, and imaplib's own limit on a line is reached at about 150,000 mails.
 imaplib._MAXLINE = LARGEST_MAIL  # type: ignore[attr-defined]
-_PASSING = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]")
+_TEMPORARY = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]")
 
 
 class ImapForm(MailAccountForm):
@@ -75,14 +75,13 @@ class Folder:
         self.client = client
         status, said = client.select(_quoted(imap_utf7.encode(name).decode()), readonly=True)
         if status != "OK":
-            if _PASSING.search(reply := _text(said[-1])):
+            if _TEMPORARY.search(reply := _text(said[-1])):
                 raise client.error(reply)
             raise Broken(gettext("The folder “%(name)s” cannot be opened: %(reply)s") % {"name": name, "reply": reply})
         self.validity = _text(client.response("UIDVALIDITY")[1][-1])
 
     def uids_after(self, last: int, since: date | None) -> list[int]:
-        # Not strftime, whose month names follow the locale.
-        dated = ["SINCE", f"{since.day}-{since.ctime().split()[1]}-{since.year}"] if since else []
+        dated = ["SINCE", _imap_date(since)] if since else []
         found = " ".join(map(_text, self._ask("SEARCH", "UID", f"{last + 1}:*", *dated)))
         # `N:*` includes the last mail even when its UID is below N.
         return sorted(uid for uid in map(int, re.findall(r"\d+", found)) if uid > last)
@@ -153,7 +152,7 @@ class Imap(MailAccount):
             client.authenticate("XOAUTH2", exchange.answer)
         except imaplib.IMAP4.error as error:
             said = exchange.explain(_text(error.args[0]))
-            if isinstance(error, imaplib.IMAP4.abort) or _PASSING.search(said):
+            if isinstance(error, imaplib.IMAP4.abort) or _TEMPORARY.search(said):
                 raise client.error(said) from None
             raise xoauth2.TokenRefused(f"IMAP: {self.redact(said)}") from None
 
@@ -165,7 +164,7 @@ class Imap(MailAccount):
             else:
                 client.authenticate("PLAIN", lambda _challenge: f"\0{user}\0{password}".encode())
         except imaplib.IMAP4.error as error:
-            if isinstance(error, imaplib.IMAP4.abort) or _PASSING.search(said := _text(error.args[0])):
+            if isinstance(error, imaplib.IMAP4.abort) or _TEMPORARY.search(said := _text(error.args[0])):
                 raise
             raise CredentialsRefused(f"IMAP: {self.redact(said)}") from None
 
@@ -176,6 +175,12 @@ class Imap(MailAccount):
 
 def _text(said: bytes | str | None) -> str:
     return said.decode(errors="replace") if isinstance(said, bytes) else said or ""
+
+
+def _imap_date(day: date) -> str:
+    # Not strftime, whose month names follow the locale.
+    month = day.ctime().split()[1]
+    return f"{day.day}-{month}-{day.year}"
 
 
 def _quoted(text: str) -> str:

@@ -50,9 +50,7 @@ class OpenAi(WebService):
             request.headers["OpenAI-Project"] = in_header(self.config["project"])
 
     def failure(self, reply: Reply) -> Failure | None:
-        if reply.status == 429 and any(
-            as_text(paths.find(reply.json(), f"error.{name}")) in UNPAID for name in ("type", "code")
-        ):
+        if reply.status == 429 and _is_unpaid(reply):
             return CredentialsRefused(self.describe(reply))
         if reply.status == 404:
             # The model or the address is wrong, which is no record's fault.
@@ -68,9 +66,8 @@ class OpenAi(WebService):
     def test(self) -> str:
         models = paths.find(self.call("GET", "/models").json(), "data")
         self._try_key()
-        return gettext("The service answered. Models: %(count)s.") % {
-            "count": len(models) if isinstance(models, list) else 0
-        }
+        count = len(models) if isinstance(models, list) else 0
+        return gettext("The service answered. Models: %(count)s.") % {"count": count}
 
     def _try_key(self) -> None:
         """llama.cpp lists its models to anyone. An empty question costs nothing, and a wrong key is refused first."""
@@ -79,3 +76,7 @@ class OpenAi(WebService):
         except Failure as failure:
             if failure.message.startswith("HTTP 401"):
                 raise
+
+
+def _is_unpaid(reply: Reply) -> bool:
+    return any(as_text(paths.find(reply.json(), f"error.{name}")) in UNPAID for name in ("type", "code"))

@@ -109,7 +109,8 @@ class Slack(WebService):
             return CredentialsRefused(message)
         if failure := super().failure(reply):
             return failure
-        if reply.text.strip() == "ok" if self.webhook else paths.find(body, "ok") is True:
+        is_accepted = reply.text.strip() == "ok" if self.webhook else paths.find(body, "ok") is True
+        if is_accepted:
             return None
         if paths.find(body, "ok") is False:
             return _refusal(as_text(body.get("error")), message, reply)

@@ -15,6 +15,8 @@ from processors.templates import in_header
 NO_RESULTS = "15"
 # The seconds to wait after the daily limit, and after the one per second.
 _PAUSES = {"32": 3600, "55": 1}
+_ABOUT_ACCOUNT = ("31", "33", "42", "44", "48")
+_ABOUT_QUERY = ("1", "2", "18", "19", "37", "10002")
 
 
 class YandexSearchForm(WebForm):
@@ -75,9 +77,9 @@ def _refusal(code: str, said: str) -> Failure:
     message = gettext("Yandex error %(code)s: %(said)s") % {"code": code, "said": said}
     if code in _PAUSES:
         return RateLimited(message, retry_after=_PAUSES[code])
-    if code in ("31", "33", "42", "44", "48"):
+    if code in _ABOUT_ACCOUNT:
         return CredentialsRefused(message)
-    return Invalid(message) if code in ("1", "2", "18", "19", "37", "10002") else Unavailable(message)
+    return Invalid(message) if code in _ABOUT_QUERY else Unavailable(message)
 
 
 def _text(element: ElementTree.Element | None) -> str:
