@@ -33,18 +33,22 @@ def codec_name(label: str) -> str:
     except ValueError:
         return ""
     except LookupError:
-        known = webencodings.lookup(label) if label.isascii() else None
-        return known.codec_info.name if known and known.name not in ("replacement", "x-user-defined") else ""
+        return _known_to_browsers(label)
     return codec.name if codec._is_text_encoding and codec.name not in _NOT_CHARSETS else ""
 
 
 def browser_codec(label: str) -> str:
     """As `codec_name`, but a browser's meaning comes first: text labelled `iso-8859-1` is in Windows-1252."""
+    name = _known_to_browsers(label)
+    return _WIDER.get(name, name) if name else codec_name(label)
+
+
+def _known_to_browsers(label: str) -> str:
+    """Python's name for the encoding that a browser means by `label`, else nothing."""
     known = webencodings.lookup(label) if label.isascii() else None
     if known is None or known.name in ("replacement", "x-user-defined"):
-        return codec_name(label)
-    name = str(known.codec_info.name)
-    return _WIDER.get(name, name)
+        return ""
+    return str(known.codec_info.name)
 
 
 def is_known_to_python(label: str) -> bool:

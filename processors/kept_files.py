@@ -63,7 +63,7 @@ def load(value: Any) -> File:
     name = plain_name(as_text(value["name"]))
     content = KeptFile.objects.filter(ref=value["ref"]).values_list("content", flat=True).first()
     if content is None:
-        raise Invalid(_("The file “%(name)s” is no longer kept.") % {"name": name})
+        raise _gone(name)
     return File(name, _plain_type(as_text(value.get("type"))), bytes(content))
 
 
@@ -74,7 +74,11 @@ def check(files: list[Data]) -> None:
     kept = set(KeptFile.objects.filter(ref__in={file["ref"] for file in files}).values_list("ref", flat=True))
     for file in files:
         if file["ref"] not in kept:
-            raise Invalid(_("The file “%(name)s” is no longer kept.") % {"name": plain_name(as_text(file["name"]))})
+            raise _gone(plain_name(as_text(file["name"])))
+
+
+def _gone(name: str) -> Invalid:
+    return Invalid(_("The file “%(name)s” is no longer kept.") % {"name": name})
 
 
 def plain_name(name: str) -> str:

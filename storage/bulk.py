@@ -68,7 +68,7 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
     target, same = f"{model._meta.db_table} ({', '.join(_quoted([*columns, *shared]))})", tuple(shared.values())
     if len(rows) <= FEW:
         values = [value for row in rows for value in (*row, *same)]
-        sql.prepared(f"INSERT INTO {target} VALUES {_places(len(rows), len(columns) + len(same))}", *values)
+        sql.prepared(f"INSERT INTO {target} VALUES {sql.placeholders(len(rows), len(columns) + len(same))}", *values)
         return
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
@@ -76,7 +76,7 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
             size = next(size for size in range(ROWS_A_STATEMENT, 0, -1) if len(rows) % size == 0)
             groups = [list(chain(same, *rows[start : start + size])) for start in range(0, len(rows), size)]
             # The shared values are bound once for each statement.
-            source = f"SELECT *{', %s' * len(same)} FROM (VALUES {_places(size, len(columns))})"
+            source = f"SELECT *{', %s' * len(same)} FROM (VALUES {sql.placeholders(size, len(columns))})"
             cursor.executemany(f"INSERT INTO {target} {source}", groups)
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
@@ -106,9 +106,11 @@ def upsert(instances: Sequence[models.Model], unique: Sequence[str]) -> None:
     for start in range(0, len(instances), ROWS_AN_UPSERT):
         rows = [sql.stored_values(each) for each in instances[start : start + ROWS_AN_UPSERT]]
         names = _quoted(rows[0])
+        target = f"{instances[0]._meta.db_table} ({', '.join(names)})"
+        assignments = ", ".join(f"{name} = excluded.{name}" for name in names)
         statement = (
-            f"INSERT INTO {instances[0]._meta.db_table} ({', '.join(names)}) VALUES {_places(len(rows), len(names))} "
-            f"ON CONFLICT ({', '.join(unique)}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in names)}"
+            f"INSERT INTO {target} VALUES {sql.placeholders(len(rows), len(names))} "
+            f"ON CONFLICT ({', '.join(unique)}) DO UPDATE SET {assignments}"
         )
         execute = sql.prepared if len(rows) <= FEW else sql.rows
         execute(statement, *chain.from_iterable(row.values() for row in rows))
@@ -144,10 +146,6 @@ def assign(model: Model, ids: Collection[int], **values: Any) -> None:
 def raw(field: str) -> models.Expression:
     """A JSON or amount column as its stored text, for `values_list`."""
     return models.ExpressionWrapper(models.F(field), output_field=models.TextField())
-
-
-def _places(rows: int, columns: int) -> str:
-    return ", ".join([f"({', '.join(['%s'] * columns)})"] * rows)
 
 
 def _quoted(columns: Iterable[str]) -> list[str]:

@@ -70,12 +70,18 @@ def add(instances: Sequence[models.Model]) -> None:
     """Insert a few new instances of one model with one statement, and give them their ids."""
     stored = [stored_values(each) for each in instances]
     columns = ", ".join(f'"{column}"' for column in stored[0])
-    places = ", ".join([f"({', '.join(['%s'] * len(stored[0]))})"] * len(stored))
+    places = placeholders(len(stored), len(stored[0]))
     statement = f"INSERT INTO {instances[0]._meta.db_table} ({columns}) VALUES {places} RETURNING id"
     # Ids are given in the order of the rows, but may be returned in any.
     ids = sorted(prepared(statement, *(value for row in stored for value in row.values())))
     for instance, (new_id,) in zip(instances, ids, strict=True):
         instance.pk, instance._state.adding, instance._state.db = new_id, False, "default"
+
+
+def placeholders(row_count: int, column_count: int) -> str:
+    """What follows VALUES, such as `(%s, %s), (%s, %s)`."""
+    one_row = ", ".join(["%s"] * column_count)
+    return ", ".join([f"({one_row})"] * row_count)
 
 
 def stored_values(instance: models.Model, names: Sequence[str] = ()) -> dict[str, Any]:

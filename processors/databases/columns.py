@@ -22,7 +22,6 @@ Family = Literal[
     "array", "other",
 ]  # fmt: skip
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_CODE = re.compile(r"0[0-9]+")
 _TIME = re.compile(r"(-?)([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]+))?)?")
 _FRACTION = re.compile(r":\d\d[.,](\d+)")
 _HEX = re.compile(r"\\x(?:[0-9a-f]{2})*")
@@ -118,7 +117,7 @@ class Column:
         return text
 
     def _number(self, value: Any) -> str:
-        if isinstance(value, str) and _CODE.fullmatch(value.strip()):
+        if isinstance(value, str) and numbers.CODE.fullmatch(value.strip()):
             raise _Unfit(_("Its leading zeros would be lost."))
         # `readings` is for what people type, and leaves out the very large and the very small.
         is_number = type(value) in (int, float) or re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,3})?", str(value))

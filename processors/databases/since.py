@@ -14,16 +14,15 @@ from django.utils.translation import gettext as _
 
 from processors.failures import Broken
 from processors.paths import Data
-from processors.values.dates import as_moment
+from processors.values.dates import ISO, as_moment
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 # Some tables write the year 1 for "never", and nothing can be taken away from that.
 _LONG_AGO = datetime(1900, 1, 1, tzinfo=UTC)
 
 
 def moment_of(value: Any) -> datetime | None:
     with suppress(ValueError):
-        if isinstance(value, str) and _ISO.fullmatch(value):
+        if isinstance(value, str) and ISO.fullmatch(value):
             return datetime.fromisoformat(value)
     return None
 

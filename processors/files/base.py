@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.utils.translation import gettext as _
+
 MEGABYTE = 1024 * 1024
 LARGEST_FILE = 200 * MEGABYTE
 
@@ -71,6 +73,10 @@ def tidy_cell(text: str) -> str:
 def shown(value: str) -> str:
     """A value from a file, fit for a one-line message."""
     return "".join(character if character.isprintable() else " " for character in value[:60])
+
+
+def in_row(number: int, problem: str) -> str:
+    return _("Row %(row)d: %(problem)s") % {"row": number, "problem": problem}
 
 
 def cause_of(error: Exception) -> str:

@@ -137,6 +137,6 @@ def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset:
             if '="' in line:
                 cells = [_TEXT_FORMULA.sub(r"\1", cell) for cell in cells]
         if damaged:
-            problem = _("Some bytes are not %(encoding)s: check `encoding`.") % {"encoding": encoding}
+            problem = encodings.bad_bytes(encoding)
         if any(cells := list(map(str.strip, cells))):
             yield number, cells, problem, end

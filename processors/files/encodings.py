@@ -65,6 +65,10 @@ def detect(stream: IO[bytes], stated: str) -> tuple[str, int]:
     return windows, 0
 
 
+def bad_bytes(encoding: str) -> str:
+    return _("Some bytes are not %(encoding)s: check `encoding`.") % {"encoding": encoding}
+
+
 def lossless(encoding: str) -> str:
     """The error handler with which bad bytes survive decoding, so that offsets can be counted."""
     return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"

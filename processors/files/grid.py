@@ -7,7 +7,7 @@ from itertools import chain, dropwhile, islice, zip_longest
 from django.utils.translation import gettext as _
 
 from processors.files import columns, empty_cells, header_rows, headers, totals
-from processors.files.base import Blank, Empty, Number, Options, Row, Unreadable
+from processors.files.base import Blank, Empty, Number, Options, Row, Unreadable, in_row
 from processors.paths import Data, fold
 
 # A record's fields, what is wrong with it, and the cursor after it, which starts with its row number.
@@ -87,7 +87,7 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
             if not any(cells):
                 continue
         if problem:
-            problem = _("Row %(row)d: %(problem)s") % {"row": number, "problem": problem}
+            problem = in_row(number, problem)
         else:
             for index, rewrite in rewriters:
                 if not isinstance(cells[index], Number):

@@ -13,7 +13,6 @@ from processors.files.base import Number, Options, Row, Unreadable, shown, tidy_
 from processors.paths import Data
 from storage.text import dumps, parse, storable
 
-WHOLE = "."
 _USUAL_NAMES = {"items", "data", "records", "results", "result", "rows", "value", "values"}
 # A few lines of prose and the opening of a Markdown code block, as chats give JSON.
 _FENCE = re.compile(r"(?:[^\n`\[{]*\n){0,5}[ \t]*```[a-z5]*[ \t\r]*\n(?=\s*[\[{/])", re.IGNORECASE)
@@ -63,7 +62,7 @@ def _load(stream: IO[bytes], encoding: str, start: int) -> Any:
     try:
         return _parse(stream.read().decode(encoding).replace("\0", "").rstrip("\x1a"))
     except UnicodeError:
-        message = _("Some bytes are not %(encoding)s: check `encoding`.") % {"encoding": encoding}
+        message = encodings.bad_bytes(encoding)
     except RecursionError:
         message = objects.too_deep()
     except json.JSONDecodeError as error:
@@ -99,23 +98,25 @@ def _obvious(document: Any) -> list[str]:
     # An object with an id of its own may be one record, such as an order with its lines.
     if len(filled) == 1 and not usual and "id" not in map(paths.fold, document):
         return filled[0]
-    raise _choose(_("It is not clear where the records are"), document)
+    raise objects.ask_for_items(_list_places(document))
 
 
 def _stated(document: Any, items: str) -> list[str]:
-    if items == WHOLE:
+    if items == objects.WHOLE_FILE:
         return []
     for place, _values in _lists(document, []):
         # A bare list needs no setting, so one source can read files with a wrapper and without.
-        if not place or list(map(paths.fold, ".".join(place).split("."))) == list(map(paths.fold, items.split("."))):
+        if not place or _folded(".".join(place)) == _folded(items):
             return place
-    raise _choose(_("There is no list of records at “%(items)s”") % {"items": shown(items)}, document)
+    raise objects.ask_for_items(_list_places(document), items)
 
 
-def _choose(cause: str, document: Any) -> Unreadable:
-    places = [f"“{shown('.'.join(place))}”" for place, _values in _lists(document, [])][:10]
-    choices = ", ".join([*places, _("“.” for the whole file as one record")])
-    return Unreadable(_("%(cause)s: set `items` to %(choices)s.") % {"cause": cause, "choices": choices})
+def _folded(path: str) -> list[str]:
+    return [paths.fold(name) for name in path.split(".")]
+
+
+def _list_places(document: Any) -> list[str]:
+    return [shown(".".join(place)) for place, _values in _lists(document, [])]
 
 
 def _entries(values: list[Any], after: int) -> Iterator[objects.Entry]:

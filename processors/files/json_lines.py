@@ -43,7 +43,7 @@ def _entries(stream: IO[bytes], encoding: str, number: int, offset: int) -> Iter
 
 def _fields(line: str, encoding: str) -> tuple[Data, str]:
     if (clean := storable(line)) != line:
-        return {"text": clean}, _("Some bytes are not %(encoding)s: check `encoding`.") % {"encoding": encoding}
+        return {"text": clean}, encodings.bad_bytes(encoding)
     try:
         return objects.fields(parse(line.removesuffix(",")))
     except RecursionError:

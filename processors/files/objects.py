@@ -1,17 +1,19 @@
-"""From JSON values to records, for JSON and JSON Lines. Text is tidied as a table's is; other types are kept."""
+"""From JSON values to records, for JSON, JSON Lines and XML. Text is tidied as a table's is; other types stay."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from processors.files import columns, grid, headers
-from processors.files.base import MEGABYTE, Options, tidy, tidy_cell
+from processors.files.base import MEGABYTE, Options, Unreadable, in_row, shown, tidy, tidy_cell
 from processors.paths import Data
 from storage.text import storable
 
 DEEPEST = 32
+# As the setting `items`: the whole file is one record.
+WHOLE_FILE = "."
 # Only this many field names are searched for numbers and dates, so that memory stays flat.
 _MOST_COLUMNS = 1000
 # Its number, its fields, what is wrong with it, and the place just after it.
@@ -20,6 +22,17 @@ Entry = tuple[int, Data, str, int]
 
 def too_deep() -> str:
     return _("It is nested more than %(most)d levels deep.") % {"most": DEEPEST}
+
+
+def ask_for_items(places: Sequence[str], stated: str = "") -> Unreadable:
+    """The records were not found, or not at the `stated` place. `places` are the paths at which they may be."""
+    if stated:
+        cause = _("There is no list of records at “%(items)s”") % {"items": shown(stated)}
+    else:
+        cause = _("It is not clear where the records are")
+    quoted = [f"“{place}”" for place in places[:10]]
+    choices = ", ".join([*quoted, _("“.” for the whole file as one record")])
+    return Unreadable(_("%(cause)s: set `items` to %(choices)s.") % {"cause": cause, "choices": choices})
 
 
 def fields(value: Any) -> tuple[Data, str]:
@@ -88,7 +101,7 @@ def records(entries: Iterator[Entry], layout: Data) -> Iterator[grid.Record]:
     rewriters = [(name, columns.rewriter(kind, way)) for name, kind, way in layout["rewrite"]]
     for number, data, problem, end in entries:
         if problem:
-            yield data, _("Row %(row)d: %(problem)s") % {"row": number, "problem": problem}, [number, end]
+            yield data, in_row(number, problem), [number, end]
         elif any(value not in ("", None) for value in data.values()):
             for name, rewrite in rewriters:
                 if isinstance(data.get(name), str):

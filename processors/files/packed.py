@@ -73,13 +73,19 @@ def member_of(archive: zipfile.ZipFile, sheet: str) -> str:
     return {name.replace("\\", "/").lower(): name for name in archive.namelist()}[wanted.lower()]
 
 
-def _cells(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """The column, row and attributes of each filled cell. One at the seam of two chunks may come twice."""
+def overlapping_chunks(archive: zipfile.ZipFile, member: str) -> Iterator[bytes]:
+    """Each repeats the end of the one before, so that a search misses nothing at the seam."""
     with archive.open(member) as content:
         seam = b""
         while chunk := content.read(MEGABYTE):
-            yield from _FILLED_CELL.findall(seam + chunk)
+            yield seam + chunk
             seam = chunk[-256:]
+
+
+def _cells(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """The column, row and attributes of each filled cell. One at the seam of two chunks may come twice."""
+    for chunk in overlapping_chunks(archive, member):
+        yield from _FILLED_CELL.findall(chunk)
 
 
 def column_index(letters: bytes) -> int:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from processors.contract import Arrival
 from processors.files import reader
-from processors.files.base import Options, Unreadable, cause_of, shown
+from processors.files.base import Options, Unreadable, cause_of, in_row, shown
 from processors.files.delimited import DELIMITERS
 from processors.files.forms import ReaderForm
 from processors.paths import Data
@@ -81,7 +81,7 @@ def preview(
                 if not problem:
                     key, cause = identify(arrival)
                     if cause:
-                        problem = _("Row %(row)d: %(problem)s") % {"row": arrival.meta["row"], "problem": cause}
+                        problem = in_row(arrival.meta["row"], cause)
                     else:
                         found.shared.see(key, arrival.meta["row"])
                 found.bad += bool(problem)

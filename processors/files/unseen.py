@@ -9,7 +9,7 @@ from typing import IO
 from xml.etree import ElementTree
 
 from processors.files import packed
-from processors.files.base import MEGABYTE, Blank
+from processors.files.base import Blank
 
 # A row and a column, counted from 0.
 Place = tuple[int, int]
@@ -41,13 +41,7 @@ def find(stream: IO[bytes], sheet: str, merged: list[tuple[Place, Place]] | None
 
 def _mentions(archive: zipfile.ZipFile, member: str, pattern: re.Pattern[bytes]) -> bool:
     """A quick search, which spares most workbooks a second parsing."""
-    with archive.open(member) as content:
-        seam = b""
-        while chunk := content.read(MEGABYTE):
-            if pattern.search(seam + chunk):
-                return True
-            seam = chunk[-64:]
-    return False
+    return any(map(pattern.search, packed.overlapping_chunks(archive, member)))
 
 
 def _from_xlsx(archive: zipfile.ZipFile, member: str, found: Unseen) -> None:

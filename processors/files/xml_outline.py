@@ -7,7 +7,6 @@ from django.utils.translation import gettext as _
 
 from processors.files import objects
 from processors.files.base import Unreadable, shown
-from processors.files.json_document import WHOLE
 from processors.files.xml_elements import Pass
 from processors.paths import fold
 
@@ -87,7 +86,7 @@ def outline(reading: Pass) -> Kind:
 
 def records_place(root: Kind, items: str) -> list[str]:
     """The names that lead to the records, or none if the list is empty. `items` is the setting."""
-    if items == WHOLE:
+    if items == objects.WHOLE_FILE:
         return root.place
     if items:
         return _stated(root, items)
@@ -101,7 +100,7 @@ def records_place(root: Kind, items: str) -> list[str]:
     found = list(_lists(root)) or _lone(root)
     if len(found) == 1 and not _may_be_part_of_a_record(root, found[0]) and not _has_twin(root, found[0]):
         return found[0].place
-    raise _choose(_("It is not clear where the records are"), root)
+    raise objects.ask_for_items(_likely_places(root))
 
 
 def _lists(parent: Kind) -> Iterator[Kind]:
@@ -158,16 +157,14 @@ def _stated(root: Kind, items: str) -> list[str]:
         is_whole_list = inner and not kind.repeats and not kind.values & _IDENTIFIERS
         return inner[0].place if is_whole_list else kind.place
     if found:
-        raise _choose(_("It is not clear where the records are"), root)
+        raise objects.ask_for_items(_likely_places(root))
     holders = named(wanted.rpartition(".")[0])
     if not root.children or (holders and not any(holder.children for holder in holders)):
         return []
-    raise _choose(_("There is no list of records at “%(items)s”") % {"items": shown(items)}, root)
+    raise objects.ask_for_items(_likely_places(root), items)
 
 
-def _choose(cause: str, root: Kind) -> Unreadable:
+def _likely_places(root: Kind) -> list[str]:
     kinds = [kind for kind in root.descendants() if kind.repeats or kind.values]
     kinds.sort(key=lambda kind: (not kind.children, len(kind.place)))
-    places = [f"“{'.'.join(map(shown, kind.place))}”" for kind in kinds[:10]]
-    choices = ", ".join([*places, _("“.” for the whole file as one record")])
-    return Unreadable(_("%(cause)s: set `items` to %(choices)s.") % {"cause": cause, "choices": choices})
+    return [".".join(map(shown, kind.place)) for kind in kinds]

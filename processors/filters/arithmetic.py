@@ -19,7 +19,6 @@ DIGITS = 40
 # A result with more places than this is no amount, and may be given as the nearest float.
 EXACT_PLACES = 10
 _WIDE = Context(prec=4 * DIGITS)
-_MARKS = {"point": ".", "comma": ","}
 
 
 def readings(value: Any, decimal_mark: str = "") -> list[Fraction]:
@@ -81,7 +80,8 @@ def round_(value: Any, places: Any = 0) -> Any:
 
 
 def to_number(value: Any, mark: Any = "") -> Any:
-    return result(number(value, _MARKS[chosen(mark, _MARKS)] if mark else ""))
+    decimal_mark = numbers.DECIMAL_MARKS[chosen(mark, numbers.DECIMAL_MARKS)] if mark else ""
+    return result(number(value, decimal_mark))
 
 
 def decimals(value: Any, places: Any = 2) -> str:

@@ -1,7 +1,6 @@
 """Comparing values in a template, as numbers or dates where both are."""
 
 import operator
-import re
 from collections.abc import Callable
 from datetime import UTC
 from typing import Any
@@ -11,9 +10,9 @@ from django.utils.translation import gettext as _
 from processors.failures import Invalid
 from processors.filters import arithmetic, times
 from processors.filters.values import as_text
+from processors.values import numbers
 
 Comparison = Callable[[Any, Any], bool]
-_CODE = re.compile(r"0\d+")
 
 
 def instants(value: Any) -> list[Any]:
@@ -41,7 +40,7 @@ def equal(left: Any, right: Any) -> bool:
     # Both ways round, since Liquid's `empty` and `blank` do the comparing themselves.
     if left == right or right == left:
         return True
-    if any(isinstance(each, str) and _CODE.fullmatch(each) for each in (left, right)):
+    if any(isinstance(each, str) and numbers.CODE.fullmatch(each) for each in (left, right)):
         return False
     return bool(_by_meaning(operator.eq, left, right))
 

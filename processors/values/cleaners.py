@@ -12,7 +12,6 @@ from processors.values import dates, numbers
 
 Options = Mapping[str, Any]
 _INN_WEIGHTS = (3, 7, 2, 4, 10, 3, 5, 9, 4, 6, 8)
-MARK = {"point": ".", "comma": ","}
 
 
 def phone(value: Any, options: Options) -> str:
@@ -47,7 +46,7 @@ def email(value: Any, _options: Options) -> str:
 
 
 def number(value: Any, options: Options) -> int | float | str:
-    found = numbers.readings(value, MARK.get(options["decimal"], ""))
+    found = numbers.readings(value, numbers.DECIMAL_MARKS.get(options["decimal"], ""))
     if len(found) > 1:
         raise Invalid(_("can be read in two ways: set `decimal` to point or comma."))
     if not found:

@@ -1,7 +1,6 @@
 """Conditions on a record, as rows of field, operator and value."""
 
 import operator
-import re
 from datetime import tzinfo
 from typing import Any
 
@@ -32,7 +31,6 @@ OPERATORS = {
 }
 _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _SIGNS = {"eq": "=", "ne": "≠", "gt": ">", "gte": "≥", "lt": "<", "lte": "≤"}
-_CODE = re.compile(r"0\d+")
 Condition = dict[str, Any]
 
 
@@ -132,7 +130,7 @@ def same(left: Any, right: Any) -> bool:
     first, second = as_text(left).strip(), as_text(right).strip()
     if first.casefold() == second.casefold():
         return True
-    if _CODE.fullmatch(first) or _CODE.fullmatch(second):
+    if numbers.CODE.fullmatch(first) or numbers.CODE.fullmatch(second):
         return False
     if (number := numbers.number(left)) is not None:
         return number == numbers.number(right)

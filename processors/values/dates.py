@@ -17,7 +17,7 @@ _MONTHS = {
     for number, name in enumerate(names.split(), 1)
     for length in range(3, len(name) + 1)
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _CLOCK = re.compile(r"(.+?)[,T ]+(\d{1,2}):(\d\d)(?::(\d\d))?\s*([ap]m)?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"(\d{4})([./-])(\d{1,2})\2(\d{1,2})")
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)")
@@ -33,7 +33,7 @@ def readings(value: Any, order: str = "") -> list[date]:
     if not isinstance(value, str) or not 6 <= len(text := value.strip()) <= 40:
         return []
     try:
-        if iso := _ISO.fullmatch(text):
+        if iso := ISO.fullmatch(text):
             with suppress(ValueError):
                 return [datetime.fromisoformat(text) if iso[1] else date.fromisoformat(text)]
         if clock := _CLOCK.fullmatch(text):

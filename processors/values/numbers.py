@@ -13,6 +13,10 @@ _DRESSED = re.compile(
 LONGEST = 120
 # What people put between thousands, besides a point or a comma.
 SPACERS = " '’\xa0\u2009\u202f"
+# By the name that a setting or a filter gives them.
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+# Digits with a leading zero, such as 007, are a code and not the number 7.
+CODE = re.compile(r"0\d+")
 
 
 def grouped(mark: str) -> str:
