@@ -89,4 +89,5 @@ def _cells(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[bytes, bytes
 
 
 def column_index(letters: bytes) -> int:
+    """0 for A, and 26 for AA."""
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1

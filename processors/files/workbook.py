@@ -11,7 +11,7 @@ from typing import IO, Any
 import python_calamine as calamine
 from django.utils.translation import gettext as _
 
-from processors.files import grid, packed, unseen
+from processors.files import grid, packed, sheet_details
 from processors.files.base import Blank, Covered, Empty, Number, Options, Row, Unreadable, shown, tidy_cell
 from processors.paths import Data, fold
 
@@ -20,31 +20,36 @@ _LOCKED_XLS = re.compile(rb"\x09\x08\x10\0\0\x06\x05\0.{12}(?:\x86\0\0\0)?\x2f\0
 
 
 def survey(stream: IO[bytes], options: Options) -> Data:
-    with _refusing():
+    with _damage_as_unreadable():
         packed.check(stream)
         name, sheet = _choose(_open(stream), options.sheet)
-        padded, more = packed.zero_padded(stream, name), unseen.find(stream, name, sheet.merged_cell_ranges)
-        layout = grid.survey(lambda: _rows(sheet, padded, more, 0), options, 0, typed=True)
-    return {**layout, "sheet": name, "unseen": bool(more.merged or more.blanks)}
+        padded = packed.zero_padded(stream, name)
+        details = sheet_details.find(stream, name, sheet.merged_cell_ranges)
+        layout = grid.survey(lambda: _rows(sheet, padded, details, 0), options, 0, typed=True)
+    return {**layout, "sheet": name, "unseen": bool(details.merged or details.blanks)}
 
 
 def read(stream: IO[bytes], layout: Data, cursor: list[int]) -> Iterator[grid.Record]:
-    with _refusing():
+    with _damage_as_unreadable():
         name = layout["sheet"]
         sheet = _open(stream).get_sheet_by_name(name)
-        more = unseen.find(stream, name, sheet.merged_cell_ranges) if layout.get("unseen") else unseen.Unseen()
-        yield from grid.records(_rows(sheet, packed.zero_padded(stream, name), more, cursor[0]), layout)
+        details = sheet_details.Details()
+        if layout.get("unseen"):
+            details = sheet_details.find(stream, name, sheet.merged_cell_ranges)
+        padded = packed.zero_padded(stream, name)
+        yield from grid.records(_rows(sheet, padded, details, cursor[0]), layout)
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _damage_as_unreadable() -> Iterator[None]:
     try:
         yield
     except calamine.PasswordError:
         raise Unreadable(_("The workbook has a password. Save it without one.")) from None
     except BaseException as error:
         # A panic in the library is no Exception, and its class cannot be imported.
-        if not isinstance(error, (calamine.CalamineError, *packed.DAMAGE)) and type(error).__name__ != "PanicException":
+        is_panic = type(error).__name__ == "PanicException"
+        if not (is_panic or isinstance(error, (calamine.CalamineError, *packed.DAMAGE))):
             raise
         message = _("This is not a whole XLSX, XLS or ODS workbook (%(cause)s). Save it again.")
         raise Unreadable(message % {"cause": shown(str(error))}) from None
@@ -74,21 +79,31 @@ def _choose(book: calamine.CalamineWorkbook, wanted: str) -> tuple[str, calamine
     """The sheet with that name or number, or else the only visible one with a table."""
     sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
     if wanted:
-        names = [each.name for each in sheets]
-        known = {str(number): name for number, name in enumerate(names, 1)} | {fold(name): name for name in names}
-        if name := wanted if wanted in names else known.get(fold(wanted)):
-            return name, book.get_sheet_by_name(name)
-        message = _("There is no sheet “%(wanted)s”: set `sheet` to one of %(names)s.")
-    else:
-        visible = (each.name for each in sheets if each.visible == calamine.SheetVisibleEnum.Visible)
-        filled = {name: sheet for name in visible if (sheet := book.get_sheet_by_name(name)).start}
-        if not filled:
-            raise Empty(_("The file is empty."))
-        tables = {name: sheet for name, sheet in filled.items() if not _is_note(sheet)} or filled
-        if len(names := list(tables)) == 1:
-            return tables.popitem()
+        name = _sheet_name(wanted, [each.name for each in sheets])
+        return name, book.get_sheet_by_name(name)
+    visible = (each.name for each in sheets if each.visible == calamine.SheetVisibleEnum.Visible)
+    filled = {name: sheet for name in visible if (sheet := book.get_sheet_by_name(name)).start}
+    if not filled:
+        raise Empty(_("The file is empty."))
+    tables = {name: sheet for name, sheet in filled.items() if not _is_note(sheet)} or filled
+    if len(tables) > 1:
         message = _("Several sheets have data: set `sheet` to one of %(names)s.")
-    raise Unreadable(message % {"wanted": shown(wanted), "names": ", ".join(f"“{shown(name)}”" for name in names[:20])})
+        raise Unreadable(message % {"names": _listed(list(tables))})
+    return tables.popitem()
+
+
+def _sheet_name(wanted: str, names: list[str]) -> str:
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    by_folded_name = {fold(name): name for name in names}
+    found = wanted if wanted in names else (by_number | by_folded_name).get(fold(wanted))
+    if not found:
+        message = _("There is no sheet “%(wanted)s”: set `sheet` to one of %(names)s.")
+        raise Unreadable(message % {"wanted": shown(wanted), "names": _listed(names)})
+    return found
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"“{shown(name)}”" for name in names[:20])
 
 
 def _is_note(sheet: calamine.CalamineSheet) -> bool:
@@ -100,15 +115,15 @@ def _is_note(sheet: calamine.CalamineSheet) -> bool:
 
 
 def _rows(
-    sheet: calamine.CalamineSheet, padded: dict[tuple[int, int], int], more: unseen.Unseen, after: int
+    sheet: calamine.CalamineSheet, padded: dict[tuple[int, int], int], details: sheet_details.Details, after: int
 ) -> Iterator[Row]:
     if not sheet.start or not sheet.end:
         return
     # The library gives the empty rows above the table, but not the empty columns to its left.
     left = sheet.start[1]
     # Nor does it give last rows that have only formulas without results.
-    below: Iterator[list[Any]] = repeat([""] * sheet.width, max(more.blanks, default=0) - sheet.end[0])
-    merged = _Merged(more.merged, left)
+    below: Iterator[list[Any]] = repeat([""] * sheet.width, max(details.blanks, default=0) - sheet.end[0])
+    merged = _Merged(details.merged, left)
     for number, values in enumerate(chain(sheet.iter_rows(), below), 1):
         if number <= after and number not in merged.starting:
             continue
@@ -116,7 +131,7 @@ def _rows(
         for index, cell in enumerate(cells if padded else ()):
             if isinstance(cell, Number) and cell.isdigit():
                 cells[index] = Number(cell.zfill(padded.get((number, left + index), 0)))
-        blanks = more.blanks.get(number - 1, {})
+        blanks = details.blanks.get(number - 1, {})
         for column, blank in blanks.items():
             if 0 <= column - left < len(cells):
                 cells[column - left] = blank
@@ -129,7 +144,7 @@ def _rows(
 class _Merged:
     """Marks the cells that merged ones cover, row by row."""
 
-    def __init__(self, ranges: list[tuple[unseen.Place, unseen.Place]], left: int) -> None:
+    def __init__(self, ranges: list[tuple[sheet_details.Place, sheet_details.Place]], left: int) -> None:
         # By the number of its first row: each range's height and its first and last index in a row.
         self.starting: dict[int, list[tuple[int, int, int]]] = {}
         for (top, first), (bottom, last) in ranges:

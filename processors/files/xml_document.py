@@ -29,8 +29,8 @@ def survey(stream: IO[bytes], options: Options) -> Data:
     head = stream.read(1024).decode(encoding, "replace")
     # The parser allows nothing before the declaration, but scripts often print an empty line first.
     blank = head[: len(head) - len(head.lstrip())]
-    offset, line = xml_elements.root(stream, encoding, start + len(blank.encode(encoding)))
-    root = xml_outline.outline(xml_elements.Pass(stream, encoding, offset, line + blank.count("\n")))
+    offset, line = xml_elements.find_root(stream, encoding, start + len(blank.encode(encoding)))
+    root = xml_outline.outline(xml_elements.Scan(stream, encoding, offset, line + blank.count("\n")))
     found = {"encoding": encoding, "place": xml_outline.records_place(root, options.items)}
     return {**objects.survey(_entries(stream, found, 0, offset), options, offset), **found}
 
@@ -54,9 +54,9 @@ def _encoding(stream: IO[bytes], stated: str) -> tuple[str, int]:
 
 def _entries(stream: IO[bytes], layout: Data, after: int, offset: int) -> Iterator[objects.Entry]:
     place = layout["place"]
-    reading = xml_elements.Pass(stream, layout["encoding"], offset, ancestors=place[:-1] if after else ())
+    scan = xml_elements.Scan(stream, layout["encoding"], offset, ancestors=place[:-1] if after else ())
     # The element at a cursor has been given already.
-    elements = islice(xml_elements.at(reading, place), 1 if after else 0, None)
+    elements = islice(xml_elements.elements_at(scan, place), 1 if after else 0, None)
     for number, (element, start) in enumerate(elements, after + 1):
         value = xml_elements.value(element)
         try:

@@ -18,7 +18,7 @@ class _RootFound(Exception):
     pass
 
 
-class Pass:
+class Scan:
     """One reading from the byte `offset`, which is on `line` and lies inside the elements `ancestors`."""
 
     def __init__(self, stream: IO[bytes], encoding: str, offset: int, line: int = 1, ancestors: Sequence[str] = ()):
@@ -27,7 +27,7 @@ class Pass:
         self.parser = expat.ParserCreate(_EXPAT_NAMES.get(encoding, encoding))
         self.parser.buffer_text = True
 
-    def place(self) -> int:
+    def position(self) -> int:
         """Where in the file the parser is."""
         return self.offset + self.parser.CurrentByteIndex - len(self.opening)
 
@@ -41,7 +41,7 @@ class Pass:
             self.parser.Parse(self.opening)
             while chunk := self.stream.read(_CHUNK):
                 self.parser.Parse(chunk)
-                self.check_length(self.place())
+                self.check_length(self.position())
                 yield
             self.parser.Parse(b"", True)
             yield
@@ -57,27 +57,27 @@ class Pass:
             raise Unreadable(_("An element after byte %(offset)d is over 10 MB long.") % {"offset": start})
 
 
-def root(stream: IO[bytes], encoding: str, offset: int) -> tuple[int, int]:
+def find_root(stream: IO[bytes], encoding: str, offset: int) -> tuple[int, int]:
     """The offset and line of the root element. Reading starts there, so a DOCTYPE has no effect on the records."""
-    reading = Pass(stream, encoding, offset)
+    scan = Scan(stream, encoding, offset)
 
     def found(*_arguments: Any) -> NoReturn:
-        raise _RootFound(reading.place(), reading.line())
+        raise _RootFound(scan.position(), scan.line())
 
     def refuse(*_arguments: Any) -> NoReturn:
         raise Unreadable(_("The XML declares entities, which are not read. Export it without them."))
 
-    reading.parser.StartElementHandler = found
-    reading.parser.EntityDeclHandler = refuse
+    scan.parser.StartElementHandler = found
+    scan.parser.EntityDeclHandler = refuse
     try:
-        for _chunk in reading.chunks():
+        for _chunk in scan.chunks():
             pass
     except _RootFound as stop:
         return stop.args[0], stop.args[1]
     raise AssertionError("The parser refuses a document that has no root.")
 
 
-def at(reading: Pass, place: list[str]) -> Iterator[tuple[Element, int]]:
+def elements_at(scan: Scan, place: list[str]) -> Iterator[tuple[Element, int]]:
     """Each element that the names in `place` lead to, with the offset at which it starts."""
     path: list[str] = []
     ready: list[tuple[Element, int]] = []
@@ -88,8 +88,8 @@ def at(reading: Pass, place: list[str]) -> Iterator[tuple[Element, int]]:
         nonlocal builder, start
         path.append(name)
         if builder is None and path == place:
-            builder, start = TreeBuilder(), reading.place()
-            reading.parser.CharacterDataHandler = builder.data
+            builder, start = TreeBuilder(), scan.position()
+            scan.parser.CharacterDataHandler = builder.data
         if builder is not None:
             builder.start(name, attributes)
 
@@ -99,14 +99,14 @@ def at(reading: Pass, place: list[str]) -> Iterator[tuple[Element, int]]:
             element = builder.end(name)
             if len(path) == len(place):
                 ready.append((element, start))
-                builder = reading.parser.CharacterDataHandler = None
+                builder = scan.parser.CharacterDataHandler = None
         path.pop()
 
-    reading.parser.StartElementHandler = opened
-    reading.parser.EndElementHandler = closed
-    for _chunk in reading.chunks():
+    scan.parser.StartElementHandler = opened
+    scan.parser.EndElementHandler = closed
+    for _chunk in scan.chunks():
         if builder is not None:
-            reading.check_length(start)
+            scan.check_length(start)
         yield from ready
         ready.clear()
 

@@ -20,16 +20,16 @@ _ADDRESS = re.compile(r"([A-Z]+)(\d+)")
 
 
 @dataclass
-class Unseen:
+class Details:
     # The first and last place of each merged range.
     merged: list[tuple[Place, Place]] = field(default_factory=list)
     # By row, then by column.
     blanks: dict[int, dict[int, Blank]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def find(stream: IO[bytes], sheet: str, merged: list[tuple[Place, Place]] | None) -> Unseen:
+def find(stream: IO[bytes], sheet: str, merged: list[tuple[Place, Place]] | None) -> Details:
     """`merged` is what the library knows, which is nothing for ODS."""
-    found = Unseen(list(merged or ()))
+    found = Details(list(merged or ()))
     archive = packed.archive_of(stream)
     members = archive.namelist() if archive else []
     if archive and "xl/workbook.xml" in members:
@@ -44,7 +44,7 @@ def _mentions(archive: zipfile.ZipFile, member: str, pattern: re.Pattern[bytes])
     return any(map(pattern.search, packed.overlapping_chunks(archive, member)))
 
 
-def _from_xlsx(archive: zipfile.ZipFile, member: str, found: Unseen) -> None:
+def _from_xlsx(archive: zipfile.ZipFile, member: str, found: Details) -> None:
     if not _mentions(archive, member, _FORMULA_OR_ERROR):
         return
     zeros, has_results = [], False
@@ -76,12 +76,13 @@ def _xlsx_cells(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[Place, 
             for cell in element:
                 address = _ADDRESS.fullmatch(cell.get("r", ""))
                 column = packed.column_index(address[1].encode()) if address else column + 1
-                if len(cell) > 1 or cell.get("t") == "e" or (len(cell) and cell[0].tag.endswith("f")):
+                may_have_formula = len(cell) > 1 or (len(cell) == 1 and cell[0].tag.endswith("f"))
+                if may_have_formula or cell.get("t") == "e":
                     yield (row, column), cell
             element.clear()
 
 
-def _from_ods(archive: zipfile.ZipFile, sheet: str, found: Unseen) -> None:
+def _from_ods(archive: zipfile.ZipFile, sheet: str, found: Details) -> None:
     row, is_wanted = 0, False
     with archive.open("content.xml") as content:
         for event, element in ElementTree.iterparse(content, ("start", "end")):
@@ -95,7 +96,7 @@ def _from_ods(archive: zipfile.ZipFile, sheet: str, found: Unseen) -> None:
                 element.clear()
 
 
-def _from_ods_row(cells: ElementTree.Element, row: int, found: Unseen) -> None:
+def _from_ods_row(cells: ElementTree.Element, row: int, found: Details) -> None:
     column = 0
     for cell in cells:
         given = _attributes(cell)
