@@ -31,17 +31,23 @@ def _whole_value(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"\n({pattern})(?=\n)")
 
 
-# With a plus or a leading zero it is a phone or a code, and does not match.
-_POINT, _COMMA = (
-    _signed(rf"(?:0|[1-9][0-9]*|{numbers.grouped(group)})(?:[{mark}][0-9]+)?") for mark, group in (".,", ",.")
-)
+def _number_pattern(decimal_mark: str, thousands_mark: str) -> str:
+    """With a plus or a leading zero it is a phone or a code, and does not match."""
+    return _signed(rf"(?:0|[1-9][0-9]*|{numbers.grouped(thousands_mark)})(?:[{decimal_mark}][0-9]+)?")
+
+
+_POINT = _number_pattern(decimal_mark=".", thousands_mark=",")
+_COMMA = _number_pattern(decimal_mark=",", thousands_mark=".")
 _NUMBER = {"point": re.compile(_POINT), "comma": re.compile(_COMMA)}
 _TO_PLAIN = {
     "point": str.maketrans("", "", f"-−(),{numbers.SPACERS}"),
     "comma": str.maketrans(",", ".", f"-−().{numbers.SPACERS}"),
 }
-_SMALL, _LARGE, _YEAR = r"(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2[0-9]|3[01])", r"(?:\d\d){1,2}(?:[,T ].*)?"
-_SIGNS = {
+_UP_TO_12 = r"(?:0?[1-9]|1[0-2])"
+_OVER_12 = r"(?:1[3-9]|2[0-9]|3[01])"
+_YEAR = r"(?:\d\d){1,2}(?:[,T ].*)?"
+# Each finds a value that proves one spelling, has two readings (`unsure`), or needs rewriting (`untidy`).
+_CLUES = {
     "number": {
         "point": _whole_value(rf"(?!{_COMMA}\n){_POINT}"),
         "comma": _whole_value(rf"(?!{_POINT}\n){_COMMA}"),
@@ -51,17 +57,17 @@ _SIGNS = {
         "untidy": _whole_value(r"(?!-?[0-9]+(?:\.[0-9]+)?\n).+"),
     },
     "date": {
-        "dmy": _whole_value(rf"{_LARGE}[./-]{_SMALL}[./-]{_YEAR}"),
-        "mdy": _whole_value(rf"{_SMALL}[./-]{_LARGE}[./-]{_YEAR}"),
-        "unsure": _whole_value(rf"(?!0?(\d+)[/-]0?\2[/-]){_SMALL}[/-]{_SMALL}[/-]{_YEAR}"),
+        "dmy": _whole_value(rf"{_OVER_12}[./-]{_UP_TO_12}[./-]{_YEAR}"),
+        "mdy": _whole_value(rf"{_UP_TO_12}[./-]{_OVER_12}[./-]{_YEAR}"),
+        "unsure": _whole_value(rf"(?!0?(\d+)[/-]0?\2[/-]){_UP_TO_12}[/-]{_UP_TO_12}[/-]{_YEAR}"),
         "untidy": _whole_value(r"(?!\d{4}-\d\d-\d\d(?:T\d\d:\d\d:.*)?\n).+"),
     },
 }
-_WAYS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
+_SPELLINGS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
 # Digits with marks that make no number or date: a list, an address, a version.
 _LOOKALIKE = re.compile(r"[0-9]+(?:[.,/-] ?[0-9]+)+")
 _OCTET = r"(?:1\d\d|2[0-4]\d|25[0-5]|\d\d?)"
-_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
+_IP_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.)\d\d?\.\d\d?\.\d\d")
 _WITH_CLOCK = re.compile(r"([0-9./-]+)[ T]([01]?[0-9]|2[0-3])(:[0-5][0-9])(:[0-5][0-9])?")
 _ENDS_IN_ZERO = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
@@ -86,7 +92,7 @@ def without_idle_zeros(row: Data, text_columns: Sequence[str]) -> Data:
 
 
 def _kind_of(value: str) -> str:
-    if _ADDRESS.fullmatch(value) or _VERSION.fullmatch(value):
+    if _IP_ADDRESS.fullmatch(value) or _VERSION.fullmatch(value):
         return "lookalike"
     if any(pattern.fullmatch(value) for pattern in _NUMBER.values()):
         return "number"
@@ -99,63 +105,66 @@ class Column:
     def __init__(self, name: str, options: Options) -> None:
         self.name = name
         self.counts = dict.fromkeys(("number", "date", "lookalike", "text"), 0)
-        # The kinds that it may still turn out to hold, each with the row and value of every sign seen.
-        self.signs: dict[str, dict[str, tuple[int, str]]] = {"number": {}, "date": {}}
+        # The kinds that it may still turn out to hold, each with the row and value of every clue seen.
+        self.clues: dict[str, dict[str, tuple[int, str]]] = {"number": {}, "date": {}}
         if fold(name) in map(fold, options.text_columns):
-            self.signs = {}
+            self.clues = {}
         elif _names_identifier(name):
-            del self.signs["number"]
+            del self.clues["number"]
 
     def see(self, cells: Sequence[str], rows: Sequence[int]) -> None:
-        if not self.signs:
+        if not self.clues:
             return
-        if (wanted := _SAMPLE - sum(self.counts.values())) > 0:
+        wanted = _SAMPLE - sum(self.counts.values())
+        if wanted > 0:
             values = [cell for cell in cells if cell][:wanted]
             for value in values:
                 self.counts[_kind_of(value)] += 1
             if len(values) == wanted:
-                self.signs = {kind: seen for kind, seen in self.signs.items() if kind == self.kind()}
+                self.clues = {kind: seen for kind, seen in self.clues.items() if kind == self.kind()}
         text = "\n".join(["", *cells, ""])
         if text.count("\n") != len(cells) + 1:
+            # A cell of several lines is no number or date, and would shift the row numbers.
             text = "\n".join(["", *("" if "\n" in cell else cell for cell in cells), ""])
-        for kind, seen in self.signs.items():
-            for sign, pattern in _SIGNS[kind].items():
-                if sign not in seen and (match := pattern.search(text)):
-                    seen[sign] = rows[text.count("\n", 0, match.start())], match[1]
+        for kind, seen in self.clues.items():
+            for clue, pattern in _CLUES[kind].items():
+                if clue not in seen and (match := pattern.search(text)):
+                    seen[clue] = rows[text.count("\n", 0, match.start())], match[1]
 
     def kind(self) -> str:
         """What it evidently holds, if anything. Some `n/a` among the values do not change that."""
-        for kind in self.signs:
+        for kind in self.clues:
             count = self.counts[kind]
             if count and count * 2 >= sum(self.counts.values()) and count >= self.counts["lookalike"] * 3:
                 return kind
         return ""
 
-    def ways(self, kind: str) -> set[str]:
+    def spellings(self, kind: str) -> set[str]:
         """The spellings that its values prove."""
-        return self.signs[kind].keys() & _WAYS[kind] if kind == self.kind() else set()
+        return self.clues[kind].keys() & _SPELLINGS[kind] if kind == self.kind() else set()
 
 
 def plan(columns: Sequence[Column], options: Options) -> list[list]:
     """The index, kind and spelling of each column that needs rewriting."""
     stated = {"number": options.decimal, "date": options.date_order}
-    in_file = {kind: {way for column in columns for way in column.ways(kind)} for kind in _WAYS}
-    steps = []
+    in_file = {kind: {spelling for column in columns for spelling in column.spellings(kind)} for kind in _SPELLINGS}
+    rewrites = []
     for index, column in enumerate(columns):
-        if not (kind := column.kind()):
+        kind = column.kind()
+        if not kind:
             continue
-        seen = column.signs[kind]
+        seen = column.clues[kind]
         # One program wrote the file, so the other columns speak for one that has no evidence.
-        ways = column.ways(kind) or in_file[kind]
-        if kind == "date" and not column.ways(kind) and "unsure" not in seen:
-            ways = set()
-        way = stated[kind] or (min(ways) if len(ways) == 1 else "")
-        doubt = seen.get("unsure") or (seen.get("unsure_plain") if ways else None)
-        if doubt and not way:
+        spellings = column.spellings(kind) or in_file[kind]
+        if kind == "date" and not column.spellings(kind) and "unsure" not in seen:
+            spellings = set()
+        spelling = stated[kind] or (min(spellings) if len(spellings) == 1 else "")
+        doubt = seen.get("unsure") or (seen.get("unsure_plain") if spellings else None)
+        if doubt and not spelling:
             raise _ambiguous(kind, column.name, *doubt)
-        if "untidy" in seen or (way == "comma" and "unsure_plain" in seen):
-            steps.append([index, kind, way])
-    return steps
+        if "untidy" in seen or (spelling == "comma" and "unsure_plain" in seen):
+            rewrites.append([index, kind, spelling])
+    return rewrites
 
 
 def _ambiguous(kind: str, name: str, row: int, value: str) -> Unreadable:
@@ -164,9 +173,9 @@ def _ambiguous(kind: str, name: str, row: int, value: str) -> Unreadable:
     return Unreadable(message % {"row": row, "name": shown(name), "value": shown(value), "advice": advice})
 
 
-def rewriter(kind: str, way: str) -> Callable[[str], str]:
+def rewriter(kind: str, spelling: str) -> Callable[[str], str]:
     """A function that gives a value's clean spelling. What it cannot read, it leaves as typed."""
-    marks = sorted(_NUMBER, key=lambda mark: mark != way)
+    marks = sorted(_NUMBER, key=lambda mark: mark != spelling)
 
     def number(value: str) -> str:
         for mark in marks:
@@ -177,7 +186,7 @@ def rewriter(kind: str, way: str) -> Callable[[str], str]:
 
     @lru_cache(maxsize=16384)
     def iso(value: str) -> str:
-        found = dates.readings(value, way)
+        found = dates.readings(value, spelling)
         return found[0].isoformat() if len(found) == 1 else ""
 
     def date(value: str) -> str:

@@ -54,15 +54,19 @@ def read(stream: IO[bytes], layout: Data, cursor: list[int]) -> Iterator[grid.Re
 
 
 def _fit(rows: Iterator[Row], options: Options) -> tuple[int, float, int]:
-    """How much the first rows, cut by some delimiter, look like a table. More is better."""
+    """How much the first rows, cut by some delimiter, look like a table. More is better.
+
+    First comes a grade: 2 if the header is split, 1 if only most rows are, else 0. Then a score, and the width.
+    """
     sample = list(islice((row for row in rows if row[0] >= (options.header_row or 0)), headers.SAMPLE))
     if sample and options.header_row is None:
         sample = sample[headers.find(sample) :]
-    widths = [len(row[1]) for row in sample] or [1]
+    widths = [len(cells) for _number, cells, _problem, _end in sample] or [1]
     if widths[0] > 1:
         # An unsplit row weighs most: it may be the real header, under a title that has a comma.
         score = sum(1 if width == widths[0] else 0.5 if width > 1 else -2 for width in widths)
-        return 2, score - sum(bool(row[2]) for row in sample), widths[0]
+        problems = sum(bool(problem) for _number, _cells, problem, _end in sample)
+        return 2, score - problems, widths[0]
     split = sum(width > 1 for width in widths)
     if options.header_row is None and split * 2 > len(widths):
         # One column, or a table under a title? The check of the header will ask.
@@ -97,7 +101,7 @@ def _blocks(stream: IO[bytes], encoding: str, offset: int) -> Iterator[Iterator[
 def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset: int) -> Iterator[Row]:
     """The rows that are not empty, from `offset` on. `number` is that of the row before."""
     lines = chain.from_iterable(_blocks(stream, encoding, offset))
-    again: deque[_Line] = deque()
+    put_back: deque[_Line] = deque()
     dialect = csv.reader((), delimiter=delimiter, skipinitialspace=True, strict=True).dialect
     padding = re.compile(rf'" +(?={re.escape(delimiter)}|[\r\n]|$)')
 
@@ -105,11 +109,11 @@ def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset:
         """The lines of one row, for as long as the parser asks. They are added to `taken`."""
         while taken[-1][1] - taken[0][1] < _LONGEST_ROW:
             yield taken[-1][0]
-            if not (more := again.popleft() if again else next(lines, None)):
+            if not (more := put_back.popleft() if put_back else next(lines, None)):
                 return
             taken.append(more)
 
-    def awkward(first: _Line) -> tuple[list[str], str, list[_Line]]:
+    def irregular_row(first: _Line) -> tuple[list[str], str, list[_Line]]:
         """The cells, problem and lines of a row whose first line is not a row by itself."""
         with suppress(csv.Error):
             return next(csv.reader([padding.sub('"', first[0])], dialect)), "", [first]
@@ -118,11 +122,11 @@ def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset:
             cells = next(csv.reader(spanning(taken), dialect))
         except csv.Error:
             # Only this line is bad: those that its open quote swallowed are rows of their own.
-            again.extendleft(reversed(taken[1:]))
+            put_back.extendleft(reversed(taken[1:]))
             return first[0].split(delimiter), _("A quote is not closed, or text follows it."), [first]
         return [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells], "", taken
 
-    while first := again.popleft() if again else next(lines, None):
+    while first := put_back.popleft() if put_back else next(lines, None):
         line, end, damaged = first
         number += 1
         problem = ""
@@ -132,11 +136,12 @@ def _rows(stream: IO[bytes], encoding: str, delimiter: str, number: int, offset:
             try:
                 cells = next(csv.reader((line,), dialect))
             except csv.Error:
-                cells, problem, taken = awkward(first)
+                cells, problem, taken = irregular_row(first)
                 end, damaged = taken[-1][1], any(each[2] for each in taken)
             if '="' in line:
                 cells = [_TEXT_FORMULA.sub(r"\1", cell) for cell in cells]
         if damaged:
             problem = encodings.bad_bytes(encoding)
-        if any(cells := list(map(str.strip, cells))):
+        cells = list(map(str.strip, cells))
+        if any(cells):
             yield number, cells, problem, end

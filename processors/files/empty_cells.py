@@ -14,24 +14,24 @@ def complete(cells: list[str], layout: Data) -> str:
     for index, cell in enumerate(cells[: len(header)]):
         if cell or (any(header) and not header[index]):
             continue
-        name = shown(layout["names"][index])
         if isinstance(cell, Covered):
-            cells[index] = cell = cell.value if not cell.across else _across(cell, is_title)
-            if isinstance(cell, Covered):
-                problem = problem or _(
-                    "A title or a number is merged across several columns, into “%(name)s”. Unmerge it."
-                ) % {"name": name}
-        if isinstance(cell, Blank):
-            cells[index] = cell.text
-            if cell.text.startswith("="):
-                problem = problem or _(
-                    "The formula in “%(name)s” has no saved result. Open the file in a spreadsheet, and save it."
-                ) % {"name": name}
-            elif index not in layout["as_typed"]:
-                problem = problem or _(
-                    "“%(name)s” has the error %(error)s. Correct it, or list the column in `text_columns`."
-                ) % {"name": name, "error": shown(cell.text)}
+            cell = _across(cell, is_title) if cell.across else cell.value
+        cells[index] = cell.text if isinstance(cell, Blank) else cell
+        problem = problem or _problem(cell, layout["names"][index], as_typed=index in layout["as_typed"])
     return problem
+
+
+def _problem(cell: str, column: str, *, as_typed: bool) -> str:
+    if isinstance(cell, Covered):
+        message = _("A title or a number is merged across several columns, into “%(name)s”. Unmerge it.")
+        return message % {"name": shown(column)}
+    if isinstance(cell, Blank) and cell.text.startswith("="):
+        message = _("The formula in “%(name)s” has no saved result. Open the file in a spreadsheet, and save it.")
+        return message % {"name": shown(column)}
+    if isinstance(cell, Blank) and not as_typed:
+        message = _("“%(name)s” has the error %(error)s. Correct it, or list the column in `text_columns`.")
+        return message % {"name": shown(column), "error": shown(cell.text)}
+    return ""
 
 
 def _across(cell: Covered, is_title: bool) -> str:

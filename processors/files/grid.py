@@ -34,16 +34,15 @@ def survey(all_rows: Callable[[], Iterator[Row]], options: Options, start: int, 
         raise Unreadable(_("Row %(row)d has over %(most)d columns.") % {"row": cursor[0], "most": _WIDEST})
     names = headers.names(header)
     found = [columns.Column(name, options) for name in names]
-    summing = totals.Finder(header)
-    first = last = (0, header, "", 0)
+    totals_finder = totals.Finder(header)
+    first_number, first_cells = 0, header
+    last_cells, last_problem = header, ""
     while batch := list(islice(rows, _BATCH)):
-        first, last = first if first[0] else batch[0], batch[-1]
-        summing.see(batch)
-        sound = [row for row in batch if not (row[2] or any(row[1][len(names) :]))]
-        row_numbers = [row[0] for row in sound]
-        by_column = zip_longest(*(row[1] for row in sound), fillvalue="")
-        for column, cells in zip(found, by_column, strict=False):
-            column.see(["0" if isinstance(cell, Number) else cell for cell in cells] if typed else cells, row_numbers)
+        if not first_number:
+            first_number, first_cells, _problem, _end = batch[0]
+        _number, last_cells, last_problem, _end = batch[-1]
+        totals_finder.see(batch)
+        _show_to_columns(found, batch, typed=typed)
     as_typed = set(map(fold, options.text_columns))
     return {
         "start": cursor,
@@ -53,10 +52,19 @@ def survey(all_rows: Callable[[], Iterator[Row]], options: Options, start: int, 
         "typed": typed,
         "as_typed": [index for index, name in enumerate(names) if fold(name) in as_typed],
         "rewrite": columns.plan(found, options),
-        "units_row": first[0] if _is_units(first[1], found) else 0,
-        "totals_rows": summing.rows(lambda: (row for row in all_rows() if row[0] > cursor[0])),
-        "ends_short": bool(last[2]) or len(last[1]) < headers.extent(header),
+        "units_row": first_number if _is_units(first_cells, found) else 0,
+        "totals_rows": totals_finder.rows(lambda: (row for row in all_rows() if row[0] > cursor[0])),
+        "ends_short": bool(last_problem) or len(last_cells) < headers.extent(header),
     }
+
+
+def _show_to_columns(found: Sequence[columns.Column], rows: Sequence[Row], *, typed: bool) -> None:
+    """A row with a problem or with extra cells is left out, since its cells may stand in the wrong columns."""
+    sound = [(number, cells) for number, cells, problem, _end in rows if not (problem or any(cells[len(found) :]))]
+    row_numbers = [number for number, _cells in sound]
+    by_column = zip_longest(*(cells for _number, cells in sound), fillvalue="")
+    for column, values in zip(found, by_column, strict=False):
+        column.see(["0" if isinstance(cell, Number) else cell for cell in values] if typed else values, row_numbers)
 
 
 def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
@@ -65,10 +73,11 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
     not_records = {layout["units_row"], layout.get("totals_row"), *layout.get("totals_rows", ())}
     width, named = len(names), headers.extent(header) or len(names)
     unnamed = [name for name, cell in zip(names, header, strict=True) if not cell] if any(header) else []
-    rewriters = [(index, columns.rewriter(kind, way)) for index, kind, way in layout["rewrite"]]
+    rewriters = [(index, columns.rewriter(kind, spelling)) for index, kind, spelling in layout["rewrite"]]
     repeats_header = _matcher(layout.get("header_rows") or [header])
     for number, cells, problem, end in rows:
-        if repeats_header(cells) or (cells[0] == "```" and not any(cells[1:])):
+        closes_code_fence = cells[0] == "```" and not any(cells[1:])
+        if closes_code_fence or repeats_header(cells):
             continue
         keys = names
         if len(cells) < width:
@@ -76,12 +85,11 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
         elif len(cells) > width and any(cells[named:]):
             count = headers.extent(cells)
             keys = headers.names(names + [""] * (count - width))
-            problem = problem or _("There are %(count)d cells, but %(named)d columns.") % {
-                "count": count,
-                "named": named,
-            }
+            counts = {"count": count, "named": named}
+            problem = problem or _("There are %(count)d cells, but %(named)d columns.") % counts
         if number in not_records:
             problem = problem or _("This looks like the table's units or totals, not like a record.")
+        # A sheet may have empty cells in which a person sees something.
         if layout.get("unseen"):
             problem = problem or empty_cells.complete(cells, layout)
             if not any(cells):

@@ -24,6 +24,7 @@ def filled(cells: Sequence[str]) -> int:
 
 
 def value_in(cells: Sequence[str]) -> str:
+    """The first cell that looks like a record's value and not like a column's name, if any."""
     return next((cell for cell in cells if _VALUE.fullmatch(cell)), "")
 
 
@@ -38,21 +39,27 @@ def find(rows: Sequence[Row]) -> int:
     width = _width(rows[1:])
     if width < 2:
         # In a list of one column, only a gap and the values that follow give a title away.
-        looks = [bool(value_in(row[1])) for row in rows[:3]]
-        return int(looks == [False, False, True] and rows[1][0] > rows[0][0] + 1)
-    if filled(rows[0][1]) >= width and not value_in(rows[0][1]):
+        have_values = [bool(value_in(cells)) for _number, cells, _problem, _end in rows[:3]]
+        is_under_title = have_values == [False, False, True] and _follows_gap(rows, 1)
+        return 1 if is_under_title else 0
+    _number, first_cells, _problem, _end = rows[0]
+    fullest = filled(first_cells)
+    if fullest >= width and not value_in(first_cells):
         return 0
-    fullest = filled(rows[0][1])
-    for index, (number, cells, problem, _end) in enumerate(rows[1:], 1):
+    for index, (_number, cells, problem, _end) in enumerate(rows[1:], 1):
         count = filled(cells)
         if count > fullest and extent(cells) >= width and not problem and not value_in(cells):
             # Without one of these signs it may as well be a record with a cell too many.
-            after_gap = number > rows[index - 1][0] + 1
             above_values = {bool(value_in(row[1])) for row in rows[index + 1 : index + 3]} == {True}
-            if after_gap or above_values or count > 2 * fullest:
+            if _follows_gap(rows, index) or above_values or count > 2 * fullest:
                 return index
         fullest = max(fullest, count)
     return 0
+
+
+def _follows_gap(rows: Sequence[Row], index: int) -> bool:
+    """Empty rows are not among `rows`, so a gap shows only in the numbers."""
+    return rows[index][0] > rows[index - 1][0] + 1
 
 
 def check(rows: Sequence[Row]) -> None:

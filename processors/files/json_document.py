@@ -40,14 +40,15 @@ def survey(stream: IO[bytes], options: Options) -> Data:
     document = _load(stream, encoding, start)
     place = _stated(document, options.items) if options.items else _obvious(document)
     values = _at(document, place)
+    is_table = bool(values) and all(isinstance(value, list) for value in values)
     try:
-        if table := bool(values) and all(isinstance(value, list) for value in values):
+        if is_table:
             layout = grid.survey(lambda: _rows(values, 0), options, 0, typed=True)
         else:
             layout = objects.survey(_entries(values, 0), options, 0)
     except RecursionError:
         raise Unreadable(objects.too_deep()) from None
-    return {**layout, "encoding": encoding, "text_start": start, "place": place, "table": table}
+    return {**layout, "encoding": encoding, "text_start": start, "place": place, "table": is_table}
 
 
 def read(stream: IO[bytes], layout: Data, cursor: list[int]) -> Iterator[grid.Record]:

@@ -31,13 +31,17 @@ def _entries(stream: IO[bytes], encoding: str, number: int, offset: int) -> Iter
     errors = encodings.lossless(encoding)
     with encodings.text_from(stream, encoding, offset) as text:
         while line := text.readline(_LONGEST_LINE):
-            number, offset, rest = number + 1, offset + len(line.encode(encoding, errors)), line
-            while len(rest) == _LONGEST_LINE and rest[-1] not in "\r\n":
-                rest = text.readline(_LONGEST_LINE)
-                offset += len(rest.encode(encoding, errors))
-            if rest is not line:
+            number += 1
+            offset += len(line.encode(encoding, errors))
+            piece, is_too_long = line, False
+            while len(piece) == _LONGEST_LINE and piece[-1] not in "\r\n":
+                piece, is_too_long = text.readline(_LONGEST_LINE), True
+                offset += len(piece.encode(encoding, errors))
+            if is_too_long:
                 yield number, {"text": storable(line[:_KEPT])}, _("The line is over 10 MB long."), offset
-            elif (line := line.replace("\0", "").strip("\ufeff\x1a \t\r\n")) and not line.startswith(("```", "//")):
+                continue
+            line = line.replace("\0", "").strip("\ufeff\x1a \t\r\n")
+            if line and not line.startswith(("```", "//")):
                 yield number, *_fields(line, encoding), offset
 
 

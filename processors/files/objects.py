@@ -53,16 +53,16 @@ def _tidied(value: Any) -> Any:
     return tidy_cell(value) if isinstance(value, str) else value
 
 
-def _storable(value: Any, room: int) -> Any:
+def _storable(value: Any, levels_left: int) -> Any:
     if isinstance(value, str):
         return storable(value.replace("\0", ""))
     if not isinstance(value, dict | list):
         return value
-    if not room:
+    if not levels_left:
         raise RecursionError
     if isinstance(value, list):
-        return [_storable(each, room - 1) for each in value]
-    return {storable(name): _storable(each, room - 1) for name, each in value.items()}
+        return [_storable(each, levels_left - 1) for each in value]
+    return {storable(name): _storable(each, levels_left - 1) for name, each in value.items()}
 
 
 def _batches(entries: Iterator[Entry], start: int) -> Iterator[list[Entry]]:
@@ -70,9 +70,10 @@ def _batches(entries: Iterator[Entry], start: int) -> Iterator[list[Entry]]:
     batch: list[Entry] = []
     for entry in entries:
         batch.append(entry)
-        if len(batch) == 200 or entry[3] - start > MEGABYTE:
+        _number, _data, _problem, end = entry
+        if len(batch) == 200 or end - start > MEGABYTE:
             yield batch
-            batch, start = [], entry[3]
+            batch, start = [], end
     if batch:
         yield batch
 
@@ -81,9 +82,9 @@ def survey(entries: Iterator[Entry], options: Options, start: int) -> Data:
     found: dict[str, columns.Column] = {}
     ends_badly = False
     for batch in _batches(entries, start):
-        ends_badly = bool(batch[-1][2])
         texts: dict[str, dict[int, str]] = defaultdict(dict)
         for number, data, problem, _end in batch:
+            ends_badly = bool(problem)
             for name, value in data.items():
                 if isinstance(value, str) and not problem:
                     texts[name][number] = value
@@ -93,12 +94,12 @@ def survey(entries: Iterator[Entry], options: Options, start: int) -> Data:
             if name in found:
                 found[name].see(list(cells.values()), list(cells))
     names = list(found)
-    rewrite = [[names[index], kind, way] for index, kind, way in columns.plan(list(found.values()), options)]
+    rewrite = [[names[index], kind, spelling] for index, kind, spelling in columns.plan(list(found.values()), options)]
     return {"start": [0, start], "rewrite": rewrite, "ends_short": ends_badly}
 
 
 def records(entries: Iterator[Entry], layout: Data) -> Iterator[grid.Record]:
-    rewriters = [(name, columns.rewriter(kind, way)) for name, kind, way in layout["rewrite"]]
+    rewriters = [(name, columns.rewriter(kind, spelling)) for name, kind, spelling in layout["rewrite"]]
     for number, data, problem, end in entries:
         if problem:
             yield data, in_row(number, problem), [number, end]

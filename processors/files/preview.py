@@ -97,15 +97,15 @@ def preview(
 def _detected(layout: Data) -> list[tuple[Any, Any]]:
     fields: Any = ReaderForm.base_fields
     delimiters = {DELIMITERS.get(name): label for name, label in fields["delimiter"].choices if name}
-    ways = {kind: way for _column, kind, way in layout["rewrite"] if way}
+    spellings = {kind: spelling for _column, kind, spelling in layout["rewrite"] if spelling}
     values = {
         "sheet": layout.get("sheet"),
         "items": ".".join(layout.get("place", ())),
         "encoding": layout.get("encoding"),
         "delimiter": delimiters.get(layout.get("delimiter"), layout.get("delimiter")),
         "header_row": layout["start"][0],
-        "decimal": "number" in ways and dict(fields["decimal"].choices)[ways["number"]],
-        "date_order": "date" in ways and dict(fields["date_order"].choices)[ways["date"]],
+        "decimal": "number" in spellings and dict(fields["decimal"].choices)[spellings["number"]],
+        "date_order": "date" in spellings and dict(fields["date_order"].choices)[spellings["date"]],
     }
     found = [(fields[name].label, value) for name, value in values.items() if value]
     return [(_("Format"), reader.FORMATS[layout["format"]]), *found]

@@ -50,7 +50,8 @@ def publish(name: str, key: str, write: Callable[[IO[bytes]], None]) -> str:
 @contextmanager
 def alone() -> Iterator[Path]:
     """Gives the folder of receipts. Two workers must not both find the same name free."""
-    (receipts := settings.SLUICE_HOME / RECEIPTS).mkdir(exist_ok=True)
+    receipts = settings.SLUICE_HOME / RECEIPTS
+    receipts.mkdir(exist_ok=True)
     with (receipts / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield receipts

@@ -83,15 +83,14 @@ class Finder:
             if number in totals:
                 ends_table = not any(_has_figures_under(cells, each) for each in below)
             else:
-                ends_table = self._closes(cells) and all(
-                    self._closes(each) or headers.filled(each) == 1 for each in below
-                )
+                only_notes = all(self._is_count_or_signature(each) or headers.filled(each) == 1 for each in below)
+                ends_table = self._is_count_or_signature(cells) and only_notes
             if ends_table:
                 return [row[0] for row in tail[index:]]
         return []
 
-    def _closes(self, cells: list[str]) -> bool:
-        is_count = headers.filled(cells) == 1 < self.width and _COUNT.match(_label(cells))
+    def _is_count_or_signature(self, cells: list[str]) -> bool:
+        is_count = headers.filled(cells) == 1 and self.width > 1 and _COUNT.match(_label(cells))
         is_signature = any("____" in cell for cell in cells) and not headers.value_in(cells)
         return bool(is_count or (is_signature and headers.filled(cells) < self.width))
 

@@ -51,7 +51,9 @@ class _Chunks(io.RawIOBase):
     """Holds one chunk at a time."""
 
     def __init__(self, upload: Upload) -> None:
-        self.upload, self.offset, self.number, self.content = upload, 0, -1, b""
+        self.upload = upload
+        self.offset = 0
+        self.number, self.content = -1, b""
 
     def readable(self) -> bool:
         return True
@@ -88,9 +90,11 @@ def pages(upload: Upload, options: Options, position: Data, size: int) -> Iterat
             layout = upload.reading.get("layout") or reader.survey(stream, options, upload.name)
             for arrivals, cursor in reader.pages(stream, upload.name, layout, upload.reading.get("cursor"), size):
                 if cursor is None:
-                    yield Page(arrivals, position, ends=unit, on_stored=partial(_note, upload, len(arrivals), {}))
+                    yield Page(
+                        arrivals, position, ends=unit, on_stored=partial(_note_progress, upload, len(arrivals), {})
+                    )
                 else:
-                    note = partial(_note, upload, len(arrivals), {"layout": layout, "cursor": cursor})
+                    note = partial(_note_progress, upload, len(arrivals), {"layout": layout, "cursor": cursor})
                     yield Page(arrivals, position, unit=unit, on_stored=note)
     except Unreadable as error:
         # The settings have changed since the preview, so it goes back to the person.
@@ -100,7 +104,8 @@ def pages(upload: Upload, options: Options, position: Data, size: int) -> Iterat
         yield Page([], position, problem=f"{upload.name}: {error}", on_stored=hand_back)
 
 
-def _note(upload: Upload, rows: int, reading: Data, run_id: int, duplicates: int) -> None:
+def _note_progress(upload: Upload, rows: int, reading: Data, run_id: int, duplicates: int) -> None:
+    """`reading` is empty after the last page."""
     Upload.objects.filter(pk=upload.pk).update(
         reading=reading,
         run_id=run_id,

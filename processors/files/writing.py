@@ -18,7 +18,9 @@ CONTENT_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 Lines = Iterable[Sequence[Any]]
-_MOST_ROWS, _MOST_COLUMNS, LONGEST_CELL = 1_048_576, 16_384, 32_767
+_MOST_ROWS = 1_048_576
+_MOST_COLUMNS = 16_384
+LONGEST_CELL = 32_767
 # A spreadsheet shows a longer number as 1.23E+11, and keeps only 15 of its digits.
 _MOST_DIGITS = 11
 _NUMBER = re.compile(r"[+-]\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
@@ -50,11 +52,11 @@ def _write_csv(stream: IO[bytes], lines: Lines) -> None:
     # Without the mark, Excel reads the file in the computer's own code page.
     stream.write(codecs.BOM_UTF8)
     # Where the comma is the decimal mark, Excel starts a new cell at each semicolon.
-    cells = ([";".join(map(_inert, _text(value).split(";"))) for value in line] for line in lines)
+    cells = ([";".join(map(_never_a_formula, _text(value).split(";"))) for value in line] for line in lines)
     csv.writer(codecs.getwriter("utf-8")(stream)).writerows(cells)
 
 
-def _inert(text: str) -> str:
+def _never_a_formula(text: str) -> str:
     if not _FORMULA.match(text) or _NUMBER.fullmatch(text):
         return text
     # A space stops +7-900-000 from being worked out as a sum, and our reader strips it again.
