@@ -21,7 +21,9 @@ Family = Literal[
     "text", "integer", "flag", "decimal", "boolean", "date", "datetime", "instant", "time", "json", "uuid", "binary",
     "array", "other",
 ]  # fmt: skip
+_HELD_AS_JSON = ("json", "array", "other")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,3})?")
 _TIME = re.compile(r"(-?)([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]+))?)?")
 _FRACTION = re.compile(r":\d\d[.,](\d+)")
 _HEX = re.compile(r"\\x(?:[0-9a-f]{2})*")
@@ -71,7 +73,7 @@ class Column:
         if held == wanted or held is None or wanted is None:
             return held == wanted
         try:
-            if self.family in ("json", "array", "other"):
+            if self.family in _HELD_AS_JSON:
                 return bool(_exact_json(held) == _exact_json(wanted))
             return self._spell(held, zone) == wanted
         except (_Unfit, ValueError):
@@ -79,7 +81,7 @@ class Column:
 
     def shown(self, held: str | None) -> Any:
         """What the server holds, as a record would."""
-        return parse(held) if held and self.family in ("json", "array", "other") else held
+        return parse(held) if held and self.family in _HELD_AS_JSON else held
 
     def _spell(self, value: Any, zone: tzinfo) -> str:
         match self.family:
@@ -102,7 +104,8 @@ class Column:
             case "uuid":
                 return _uuid(value)
             case "binary":
-                if not _HEX.fullmatch(text := as_text(value).lower()):
+                text = as_text(value).lower()
+                if not _HEX.fullmatch(text):
                     raise _Unfit(_("Write bytes in hexadecimal, as in \\x00ff."))
                 return text
             case "array" if isinstance(value, list):
@@ -120,7 +123,7 @@ class Column:
         if isinstance(value, str) and numbers.CODE.fullmatch(value.strip()):
             raise _Unfit(_("Its leading zeros would be lost."))
         # `readings` is for what people type, and leaves out the very large and the very small.
-        is_number = type(value) in (int, float) or re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,3})?", str(value))
+        is_number = type(value) in (int, float) or _PLAIN_NUMBER.fullmatch(str(value))
         found = [Decimal(str(value))] if is_number else numbers.readings(value)
         number = _only(found, _("It is not a number."))
         whole, _point, fraction = format(number, "f").partition(".")
@@ -138,6 +141,7 @@ class Column:
     def _moment(self, value: Any, zone: tzinfo) -> str:
         read = _only(dates.readings(value), _("It is not a date."))
         if fraction := _FRACTION.search(value):
+            # Only to refuse seconds that the column would round.
             self._fraction(fraction[1])
         moment = dates.as_moment(read, zone)
         try:
@@ -182,7 +186,8 @@ def _day(value: Any) -> str:
 
 def _json(value: Any) -> str:
     try:
-        _exact_json(text := as_text(value))
+        text = as_text(value)
+        _exact_json(text)
     except (ValueError, RecursionError):
         raise _Unfit(_("It is not JSON. For plain text, use the json filter.")) from None
     return text

@@ -11,7 +11,7 @@ from typing import Any
 import pymysql
 from django.utils import timezone as clock
 from django.utils.translation import gettext as _
-from pymysql.constants import FIELD_TYPE
+from pymysql.constants import ER, FIELD_TYPE
 
 from processors.databases import mysql_values
 from processors.databases.columns import Column
@@ -33,9 +33,11 @@ from processors.paths import Data
 # Access denied, a host that is not let in, an expired password, a locked account, and a demand for TLS.
 _REFUSED = {1044, 1045, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
 # Too many connections, a full disk, a shutdown, a lock, a deadlock, a kill, and the time limits.
-_PASSING = {1021, 1040, 1041, 1053, 1114, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024, 4031}
+_TEMPORARY = {1021, 1040, 1041, 1053, 1114, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024, 4031}
 # A value too large to send, cut, misread or in another character set; no default; a trigger's SIGNAL; a CHECK.
-_OF_THE_ROW = {1153, 1265, 1271, 1364, 1366, 1525, 1644, 3819, 3854, 3988}
+_ROW_ERRORS = {1153, 1265, 1271, 1364, 1366, 1525, 1644, 3819, 3854, 3988}
+# The query itself is wrong, though the server gives these the same SQLSTATE as a row's errors.
+_QUERY_ERRORS = {ER.NON_UNIQ_ERROR, ER.WRONG_NUMBER_OF_COLUMNS_IN_SELECT, ER.OPERAND_COLUMNS}
 # The server has cut or misread a value, and gone on.
 _CHANGED_VALUE = {1260, 1264, 1265, 1292, 1300, 1301, 1366, 1411, 1525, 1977}
 _TLS_NOT_OFFERED = 2026
@@ -43,12 +45,12 @@ _TLS_NOT_OFFERED = 2026
 _NUMBERS = {*mysql_values.WHOLE_TYPES, FIELD_TYPE.NEWDECIMAL}
 _TIMES = {FIELD_TYPE.DATE, FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP}
 # The server goes through a CASE from its start for every row.
-_ROWS_AN_UPDATE = 100
-_PAGES_A_SELECT = 5
+_ROWS_PER_UPDATE = 100
+_PAGES_PER_SELECT = 5
 
 
 class MysqlSession(Session):
-    inert = re.compile(
+    quotes_and_comments = re.compile(
         r"""(?P<quoted>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)|(?P<comment>(?:--\s|#)[^\n]*|/\*.*?\*/)""",
         re.DOTALL,
     )
@@ -88,16 +90,15 @@ class MysqlSession(Session):
         said, state = f"MySQL: {words}", getattr(error, "sqlstate", None) or ""
         if code in _REFUSED:
             return CredentialsRefused(said)
-        if code == 1062:
+        if code == ER.DUP_ENTRY:
             return Conflict(said)
-        if code == 1060:
+        if code == ER.DUP_FIELDNAME:
             return Broken(said + " " + _("Rename one with AS."))
-        # A collation is COERCIBLE where it is a bound value's.
-        if code in _OF_THE_ROW or state.startswith(("21", "22", "23", "45")) or "COERCIBLE" in said:
-            # The state of an ambiguous column name is that of a constraint.
-            return Broken(said) if code in (1052, 1222, 1241) else Invalid(said)
+        # In a clash of collations, COERCIBLE marks a bound value, so another value might pass.
+        if code in _ROW_ERRORS or state.startswith(("21", "22", "23", "45")) or "COERCIBLE" in said:
+            return Broken(said) if code in _QUERY_ERRORS else Invalid(said)
         is_lost = code == 0 or (2000 <= code < 3000 and code != _TLS_NOT_OFFERED) or state.startswith("08")
-        return Unavailable(said) if is_lost or code in _PASSING else Broken(said)
+        return Unavailable(said) if is_lost or code in _TEMPORARY else Broken(said)
 
     @property
     def server(self) -> str:
@@ -105,7 +106,7 @@ class MysqlSession(Session):
         return f"{'MariaDB' if 'MariaDB' in version else 'MySQL'} {version.partition('-')[0]}"
 
     def begin(self) -> None:
-        """The first statement does."""
+        """The first statement begins the transaction."""
 
     def commit(self) -> None:
         self._connection.commit()
@@ -125,9 +126,11 @@ class MysqlSession(Session):
     def _ask(self, query: Query, cells: str = "", rest: str = "") -> Any:
         """Runs a person's query. With `cells`, it is the subquery `found` from which those are selected."""
         literals = {str(number): mysql_values.literal(value) for number, value in enumerate(query.values, 1)}
-        text, cursor = query.text % literals, self._connection.cursor()
+        text = query.text % literals
+        cursor = self._connection.cursor()
         cursor.execute(f"SELECT {cells} FROM (\n{text}\n) AS found {rest}" if cells else text)
-        for _level, code, words in self._connection.show_warnings() if cursor.warning_count else []:
+        warnings = self._connection.show_warnings() if cursor.warning_count else []
+        for _level, code, words in warnings:
             if int(code) in _CHANGED_VALUE:
                 raise Invalid(f"MySQL: {words}")
         return cursor
@@ -135,7 +138,7 @@ class MysqlSession(Session):
     def placeholder(self, number: int) -> str:
         return f"%({number})s"
 
-    def code(self, text: str) -> str:
+    def query_text(self, text: str) -> str:
         return text.replace("%", "%%")
 
     def moment_text(self, moment: datetime) -> str:
@@ -166,14 +169,15 @@ class MysqlSession(Session):
 
     def rows_by_key(self, query: Query, key: str, after: str | None, size: int) -> Generator[Row, None, None]:
         """In several selects. A streamed result could not be left early, and gives its warnings only at its end."""
-        kind, name = self._types(query)[key], f"found.{_quote(key)}"
-        order = name if kind in _NUMBERS | _TIMES else f"CAST({name} AS BINARY)"
-        limit = size * _PAGES_A_SELECT
+        type_code = self._types(query)[key]
+        name = f"found.{_quote(key)}"
+        order = name if type_code in _NUMBERS | _TIMES else f"CAST({name} AS BINARY)"
+        limit = size * _PAGES_PER_SELECT
         while True:
-            rest = "" if after is None else f"WHERE {order} > {self._place_literal(after, kind)}"
+            rest = "" if after is None else f"WHERE {order} > {self._place_literal(after, type_code)}"
             place = name if order == name else f"HEX({order})"
             cursor = self._ask(query, f"found.*, {place}", f"{rest} ORDER BY {order} LIMIT {limit}")
-            rows = [self._row(cursor.description[:-1], cells, key, kind) for cells in cursor]
+            rows = [self._row(cursor.description[:-1], cells, key, type_code) for cells in cursor]
             if len(rows) < limit:
                 yield from rows
                 return
@@ -185,20 +189,20 @@ class MysqlSession(Session):
             yield from whole
             after = whole[-1].place
 
-    def _row(self, description: Sequence[Any], cells: Sequence[Any], key: str, kind: int) -> Row:
+    def _row(self, description: Sequence[Any], cells: Sequence[Any], key: str, type_code: int) -> Row:
         data, place = self._data(description, cells), cells[-1]
-        if kind == FIELD_TYPE.TIMESTAMP:
+        if type_code == FIELD_TYPE.TIMESTAMP:
             # With its offset, since a later session may have another.
             place = data[key]
-        text = place if kind in _NUMBERS or data[key] is None else str(data[key])
+        text = place if type_code in _NUMBERS or data[key] is None else str(data[key])
         return Row(text, data, place, place)
 
-    def _place_literal(self, place: str, kind: int) -> str:
-        if kind in _NUMBERS:
+    def _place_literal(self, place: str, type_code: int) -> str:
+        if type_code in _NUMBERS:
             return format(Decimal(place), "f")
-        if kind == FIELD_TYPE.TIMESTAMP and not place.startswith("0000"):
+        if type_code == FIELD_TYPE.TIMESTAMP and not place.startswith("0000"):
             place = self.moment_text(datetime.fromisoformat(place))
-        return mysql_values.literal(place) if kind in _TIMES else f"X'{bytes.fromhex(place).hex()}'"
+        return mysql_values.literal(place) if type_code in _TIMES else f"X'{bytes.fromhex(place).hex()}'"
 
     def describe(self, name: str) -> Table | None:
         *schema, short = name.split(".", 1)
@@ -206,21 +210,26 @@ class MysqlSession(Session):
         try:
             rows = self._run(f"SHOW COLUMNS FROM {quoted}").fetchall()
         except pymysql.MySQLError as error:
-            if error.args[0] == 1146:
+            if error.args[0] == ER.NO_SUCH_TABLE:
                 return None
             raise
+        self._refuse_without_transactions(name, schema[0] if schema else self.config["database"], short)
+        columns = {row[0]: mysql_values.column(*row) for row in rows}
+        return Table(name, quoted, columns, self._unique_columns(quoted))
+
+    def _refuse_without_transactions(self, name: str, schema: str, short_name: str) -> None:
         engines = "information_schema.tables JOIN information_schema.engines USING (engine)"
         where = "table_schema = %s AND table_name = %s AND transactions <> 'YES'"
-        place = [*(schema or [self.config["database"]]), short]
-        for (engine,) in self._run(f"SELECT engine FROM {engines} WHERE {where}", place):
+        for (engine,) in self._run(f"SELECT engine FROM {engines} WHERE {where}", [schema, short_name]):
             problem = _("The table “%(table)s” uses %(engine)s, which cannot undo a failed write. Use InnoDB.")
             raise Broken(problem % {"table": name, "engine": engine})
+
+    def _unique_columns(self, quoted: str) -> frozenset[str]:
         keys: dict[str, list[str]] = {}
-        for _table, repeats, index, _place, column, *_rest in self._run(f"SHOW INDEX FROM {quoted}"):
-            if repeats == "0":
+        for _table, non_unique, index, _place, column, *_rest in self._run(f"SHOW INDEX FROM {quoted}"):
+            if non_unique == "0":
                 keys.setdefault(index, []).append(column)
-        columns = {row[0]: mysql_values.column(*row) for row in rows}
-        return Table(name, quoted, columns, frozenset(names[0] for names in keys.values() if len(names) == 1))
+        return frozenset(names[0] for names in keys.values() if len(names) == 1)
 
     def _bound(self, column: Column, text: str | None) -> Any:
         """Numbers go as numbers: the server compares one with text as a float."""
@@ -251,9 +260,10 @@ class MysqlSession(Session):
 
     def update(self, table: Table, columns: Sequence[Column], rows: Sequence[Cells]) -> None:
         key = _names(columns[:1])
-        for start in range(0, len(rows), _ROWS_AN_UPDATE):
-            part = rows[start : start + _ROWS_AN_UPDATE]
-            keys, cases = [self._bound(columns[0], row[0]) for row in part], " WHEN %s THEN %s" * len(part)
+        for start in range(0, len(rows), _ROWS_PER_UPDATE):
+            part = rows[start : start + _ROWS_PER_UPDATE]
+            keys = [self._bound(columns[0], row[0]) for row in part]
+            cases = " WHEN %s THEN %s" * len(part)
             changes, values = [], []
             for index, column in enumerate(columns[1:], 1):
                 changes.append(f"{_names([column])} = CASE {key}{cases} END")
@@ -272,8 +282,9 @@ def _names(columns: Sequence[Column]) -> str:
 
 
 def _connect(config: dict[str, Any]) -> Any:
-    patience = config["timeout"] + GRACE_SECONDS
-    context, insists = _tls(config), config["security"] != "prefer"
+    timeout = config["timeout"] + GRACE_SECONDS
+    context = _tls(config)
+    requires_tls = config["security"] != "prefer"
     encoders: Any = pymysql.converters.encoders
     connection: Any = pymysql.Connection(
         host=config["host"].strip("[]"),
@@ -283,20 +294,20 @@ def _connect(config: dict[str, Any]) -> Any:
         # As text, the driver would encode it in Latin-1.
         password=config["password"].encode(),
         charset="utf8mb4",
-        ssl=context if insists else None,
-        ssl_disabled=not insists,
+        ssl=context if requires_tls else None,
+        ssl_disabled=not requires_tls,
         # Cells come as the server's text, which is exact.
         conv=encoders,
-        read_timeout=patience,
-        write_timeout=patience,
+        read_timeout=timeout,
+        write_timeout=timeout,
         program_name="Sluice",
         defer_connect=True,
     )
     # The driver's own way to prefer TLS loads the system's certificates each time, though it checks none.
     connection.ssl, connection.ctx = True, context
-    line = network.connect(config["host"], config["port"], min(CONNECT_SECONDS, config["timeout"]))
-    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.connect(line)
+    opened = network.connect(config["host"], config["port"], min(CONNECT_SECONDS, config["timeout"]))
+    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.connect(opened)
     return connection
 
 

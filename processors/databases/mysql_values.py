@@ -37,7 +37,8 @@ def column(name: str, declared: str | bytes, nullable: str, _key: str, default: 
     base, size, scale = parts[1], int(parts[2] or 0), int(parts[3] or 0)
     family = "flag" if base in ("tinyint", "bit") and size == 1 else _FAMILIES.get(base, "text")
     generated = "VIRTUAL" in extra or "STORED" in extra
-    found = Column(name, shown[:60], family, nullable == "YES", default is not None or bool(extra), generated)
+    has_default = default is not None or bool(extra)
+    found = Column(name, shown[:60], family, nullable == "YES", has_default, generated)
     if base in _BITS:
         return replace(found, scale=0, bounds=whole_bounds(_BITS[base], signed="unsigned" not in shown))
     if base in ("bit", "year"):
@@ -60,22 +61,24 @@ def literal(value: Any) -> str:
     return f" _utf8mb4 X'{as_text(value).encode(errors='replace').hex()}' "
 
 
-def as_json(cell: str | bytes | None, kind: int, offset: tzinfo, zone: tzinfo) -> Any:
+def as_json(cell: str | bytes | None, type_code: int, offset: tzinfo, zone: tzinfo) -> Any:
     """A cell as a record holds it, in the forms that PostgreSQL's JSON has. `offset` is the session's."""
     if cell is None:
         return None
     if isinstance(cell, bytes):
-        return int.from_bytes(cell) if kind == FIELD_TYPE.BIT else "\\x" + cell.hex()
-    if kind in WHOLE_TYPES or kind == FIELD_TYPE.YEAR:
+        return int.from_bytes(cell) if type_code == FIELD_TYPE.BIT else "\\x" + cell.hex()
+    if type_code in WHOLE_TYPES or type_code == FIELD_TYPE.YEAR:
         return int(cell)
-    if kind in _FRACTIONAL_TYPES:
+    if type_code in _FRACTIONAL_TYPES:
         # Without the zeros of ZEROFILL, which JSON does not allow.
         return parse(re.sub(r"^0+(?=[0-9])", "", cell))
-    if kind in (FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP):
+    if type_code in (FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP):
         try:
             moment = datetime.fromisoformat(cell)
         except ValueError:
             # Such as 0000-00-00.
             return cell
-        return (moment.replace(tzinfo=offset).astimezone(zone) if kind == FIELD_TYPE.TIMESTAMP else moment).isoformat()
-    return parse(cell) if kind == FIELD_TYPE.JSON else cell
+        if type_code == FIELD_TYPE.TIMESTAMP:
+            moment = moment.replace(tzinfo=offset).astimezone(zone)
+        return moment.isoformat()
+    return parse(cell) if type_code == FIELD_TYPE.JSON else cell

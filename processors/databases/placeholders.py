@@ -19,11 +19,17 @@ def by_number(session: Session, text: str, values: Sequence[Any]) -> Query:
     """For `$1`."""
     written, used = "", set()
     for piece, role in _pieces(session, text):
-        for index, part in enumerate(_NUMBERED.split(piece) if role == "code" else [piece]):
-            if index % 2:
+        # The split gives plain text and a placeholder's number in turn.
+        parts = _NUMBERED.split(piece) if role == "code" else [piece]
+        for index, part in enumerate(parts):
+            if index % 2 == 0:
+                written += session.query_text(part)
+            else:
                 used.add(int(part))
-            written += session.placeholder(int(part)) if index % 2 else session.code(part)
-    for number in sorted(used ^ set(range(1, len(values) + 1))):
+                written += session.placeholder(int(part))
+    unmatched = used ^ set(range(1, len(values) + 1))
+    if unmatched:
+        number = min(unmatched)
         raise Broken((NO_PARAMETER if number in used else NOT_USED) % {"name": f"${number}"})
     return Query(written, values)
 
@@ -32,13 +38,16 @@ def by_name(session: Session, text: str, values: Mapping[str, Any]) -> Query:
     """For `%(name)s`. As in Python's drivers, `%%` is one percent sign."""
     written, used = "", list[str]()
     for piece, role in _pieces(session, text):
-        for index, part in enumerate([piece] if role == "comment" else NAMED.split(piece)):
+        # The split gives plain text and a placeholder's name in turn. For `%%`, the name is None.
+        parts = [piece] if role == "comment" else NAMED.split(piece)
+        for index, part in enumerate(parts):
             if index % 2 == 0 or part is None:
-                written += session.code("%" if part is None else part)
+                written += session.query_text("%" if part is None else part)
                 continue
             if role == "quoted":
                 raise Broken(_("“%(name)s” stands inside quotes in the query. Take them away.") % {"name": part})
-            used += [] if part in used else [part]
+            if part not in used:
+                used.append(part)
             written += session.placeholder(used.index(part) + 1)
     return Query(written, [values[name] for name in used])
 
@@ -46,7 +55,7 @@ def by_name(session: Session, text: str, values: Mapping[str, Any]) -> Query:
 def _pieces(session: Session, text: str) -> Iterator[tuple[str, str]]:
     """Each is `code`, `quoted` or `comment`."""
     start = 0
-    for found in session.inert.finditer(text):
+    for found in session.quotes_and_comments.finditer(text):
         yield text[start : found.start()], "code"
         yield found[0], "quoted" if found["quoted"] else "comment"
         start = found.end()

@@ -33,9 +33,10 @@ from storage.text import parse
 # libpq gives no code for a refusal at sign-in.
 _REFUSED = re.compile(r'authentication failed|pg_hba|no password|role ".*" (does not exist|is not permitted)')
 # Too many rows, bad data, a constraint, a view's check, and a value too large for its index.
-_OF_THE_ROW = ("21", "22", "23", "44", "54000")
-# A trigger's RAISE may give any code, and a row policy gives that of a missing right.
-_JUDGES_OF_ROWS = ("exec_stmt_raise", "ExecWithCheckOptions")
+_ROW_ERRORS = ("21", "22", "23", "44", "54000")
+# A trigger's RAISE may give any code, and a row policy that of a missing right.
+# So these are known by the server's function that reported them.
+_ROW_CHECKING_FUNCTIONS = ("exec_stmt_raise", "ExecWithCheckOptions")
 _BITS = {"int2": 16, "int4": 32, "int8": 64}
 _FAMILIES: dict[str, Family] = {
     **dict.fromkeys(("text", "varchar", "bpchar", "citext", "name"), "text"),
@@ -71,19 +72,19 @@ _COLUMNS = """
 class _Connection(psycopg.Connection[Any]):
     """Hangs up on a server that has gone silent. TCP alone would not notice behind a proxy."""
 
-    patience = float(CONNECT_SECONDS)
+    silence_seconds = float(CONNECT_SECONDS)
 
     def wait(self, *arguments: Any, **options: Any) -> Any:
-        with deadlines.after(self.patience, self._hang_up):
+        with deadlines.after(self.silence_seconds, self._hang_up):
             return super().wait(*arguments, **options)
 
     def _hang_up(self) -> None:
-        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self.pgconn.socket)) as line:
-            line.shutdown(socket.SHUT_RDWR)
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self.pgconn.socket)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class PostgresSession(Session):
-    inert = re.compile(
+    quotes_and_comments = re.compile(
         r"""(?P<quoted>(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|(?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag))"""
         r"|(?P<comment>--[^\n]*|/\*.*?\*/)",
         re.DOTALL,
@@ -97,7 +98,7 @@ class PostgresSession(Session):
             self._connection = _Connection.connect(
                 **_options(config), **trust, cursor_factory=psycopg.RawCursor, prepare_threshold=None
             )
-        self._connection.patience = config["timeout"] + GRACE_SECONDS
+        self._connection.silence_seconds = config["timeout"] + GRACE_SECONDS
         self._connection.read_only = not writes
         if writes:
             self._connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
@@ -110,12 +111,12 @@ class PostgresSession(Session):
             return CredentialsRefused(said)
         if code == "23505":
             return Conflict(said)
-        if code.startswith(_OF_THE_ROW) or error.diag.source_function in _JUDGES_OF_ROWS:
+        if code.startswith(_ROW_ERRORS) or error.diag.source_function in _ROW_CHECKING_FUNCTIONS:
             return Invalid(said)
         if isinstance(error, psycopg.DataError | psycopg.errors.AssertFailure):
             return Invalid(said)
-        is_passing = isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout)
-        return Unavailable(said) if is_passing and "does not exist" not in said else Broken(said)
+        is_temporary = isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout)
+        return Unavailable(said) if is_temporary and "does not exist" not in said else Broken(said)
 
     @property
     def server(self) -> str:
@@ -148,20 +149,20 @@ class PostgresSession(Session):
     def column_names(self, query: Query) -> list[str]:
         # The server refuses to declare a cursor over anything but one statement.
         with psycopg.RawServerCursor(self._connection, "columns") as cursor:
-            cursor.execute(f"SELECT * FROM {_found(query)}", _texts(query))
+            cursor.execute(f"SELECT * FROM {_subquery(query)}", _texts(query))
             return [column.name for column in cursor.description or []]
 
     def first_rows(self, query: Query, most: int) -> list[Data]:
         # With a bound value, the server takes only one statement. Its own JSON has exact numbers and ISO dates.
         values = [*_texts(query), most]
-        select = f"SELECT row_to_json(found.*)::text, found.* FROM {_found(query)} LIMIT ${len(values)}"
+        select = f"SELECT row_to_json(found.*)::text, found.* FROM {_subquery(query)} LIMIT ${len(values)}"
         result = self._run(select, values).pgresult
         refuse_repeated([result.fname(index).decode() for index in range(1, result.nfields)])
         return [parse(result.get_value(index, 0)) for index in range(result.ntuples)]
 
     def greatest(self, query: Query, column: str) -> Any:
         name = f"found.{_quote(column)}"
-        select = f"SELECT {name} AS value FROM {_found(query)} WHERE {name} IS NOT NULL ORDER BY 1 DESC LIMIT 1"
+        select = f"SELECT {name} AS value FROM {_subquery(query)} WHERE {name} IS NOT NULL ORDER BY 1 DESC LIMIT 1"
         return next((row["value"] for row in self.first_rows(Query(select, query.values), 1)), None)
 
     def rows_by_key(self, query: Query, key: str, after: str | None, size: int) -> Generator[Row, None, None]:
@@ -173,7 +174,7 @@ class PostgresSession(Session):
         cells = f"{name}::text, row_to_json(found.*)::text, dense_rank() OVER ({order})"
         with psycopg.RawServerCursor(self._connection, "rows") as cursor:
             cursor.itersize = size
-            for text, data, tie in cursor.execute(f"SELECT {cells} FROM {_found(query)} {rest} {order}", values):
+            for text, data, tie in cursor.execute(f"SELECT {cells} FROM {_subquery(query)} {rest} {order}", values):
                 yield Row(text, parse(data), text, tie)
 
     def describe(self, name: str) -> Table | None:
@@ -185,7 +186,9 @@ class PostgresSession(Session):
         if not rows:
             # The server's refusal names the right that is missing.
             self._run(f"SELECT * FROM {quoted} LIMIT $1", [0])
-        return Table(name, quoted, {row[0]: _column(row) for row in rows}, frozenset(row[0] for row in rows if row[-1]))
+        columns = {row[0]: _column(row) for row in rows}
+        unique = frozenset(column_name for column_name, *_others, is_unique in rows if is_unique)
+        return Table(name, quoted, columns, unique)
 
     def as_held(self, column: Column, texts: Cells) -> Cells:
         if column.family not in ("array", "other"):
@@ -200,7 +203,7 @@ class PostgresSession(Session):
 
     def select(self, table: Table, columns: Sequence[Column], keys: Cells) -> list[Cells]:
         key = _quote(columns[0].name)
-        cells = ", ".join([f"{key}::text", *map(_reading, columns[1:])])
+        cells = ", ".join([f"{key}::text", *map(_selected_as_text, columns[1:])])
         where = f"{key} = ANY($1::text[]::{columns[0].cast}[])"
         return [list(row) for row in self._run(f"SELECT {cells} FROM {table.quoted} WHERE {where}", [keys])]
 
@@ -220,7 +223,7 @@ def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _found(query: Query) -> str:
+def _subquery(query: Query) -> str:
     return f"(\n{query.text}\n) AS found"
 
 
@@ -232,7 +235,8 @@ def _texts(query: Query) -> list[Any]:
 def _given(columns: Sequence[Column]) -> tuple[list[str], str]:
     """Each column's value, and the rows that it is taken from. One array a column makes one statement of many rows."""
     numbers = range(1, len(columns) + 1)
-    arrays, names = ", ".join(f"${n}::text[]" for n in numbers), ", ".join(f"c{n}" for n in numbers)
+    arrays = ", ".join(f"${number}::text[]" for number in numbers)
+    names = ", ".join(f"c{number}" for number in numbers)
     values = [f"given.c{number}::{column.cast}" for number, column in enumerate(columns, 1)]
     return values, f"unnest({arrays}) AS given({names})"
 
@@ -241,7 +245,7 @@ def _by_column(rows: Sequence[Cells]) -> list[Cells]:
     return [list(cells) for cells in zip(*rows, strict=True)]
 
 
-def _reading(column: Column) -> str:
+def _selected_as_text(column: Column) -> str:
     name = _quote(column.name)
     if column.family in ("array", "other"):
         return f"to_jsonb({name})::text"
@@ -262,8 +266,11 @@ def _column(row: Sequence[Any]) -> Column:
     # A type's modifier is its length, or its precision and scale, plus four.
     if base in ("varchar", "bpchar") and modifier >= 4:
         return replace(column, length=modifier - 4)
-    if base == "numeric" and modifier >= 4 and (scale := (modifier - 4) & 0xFFFF) <= 1000:
-        return replace(column, scale=scale, bounds=decimal_bounds((modifier - 4) >> 16, scale))
+    if base == "numeric" and modifier >= 4:
+        precision, scale = divmod(modifier - 4, 2**16)
+        # A greater one stands for a negative scale, which is left to the server.
+        if scale <= 1000:
+            return replace(column, scale=scale, bounds=decimal_bounds(precision, scale))
     return column
 
 

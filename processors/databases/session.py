@@ -14,7 +14,7 @@ from processors.forms import suggestion
 from processors.paths import Data
 
 CONNECT_SECONDS = 10
-# The server ends a slow statement itself. Sluice hangs up if even that news is this late.
+# The server ends a slow statement itself. Sluice waits this much longer for its answer, and then hangs up.
 GRACE_SECONDS = 1
 # A value for each column, as `Column.text` or the server spells it.
 Cells = list[str | None]
@@ -39,8 +39,9 @@ class Query(NamedTuple):
 class Row(NamedTuple):
     key: str | None
     data: Data
-    # A read that is given this goes on after the row, and after all others that have the same `tie`.
+    # Given this as `after`, `rows_by_key` goes on after the row, and after all others that have the same `tie`.
     place: str | None
+    # The same for rows whose keys the server sorts as equal.
     tie: Any
 
 
@@ -48,7 +49,7 @@ class Session:
     """One connection. Only one thread uses it at a time."""
 
     # What a query's text holds that is not code: its groups are `quoted` and `comment`.
-    inert: ClassVar[re.Pattern[str]]
+    quotes_and_comments: ClassVar[re.Pattern[str]]
     # What the driver raises.
     errors: ClassVar[tuple[type[Exception], ...]]
 
@@ -82,7 +83,7 @@ class Session:
         """What stands in a query for its value of that number, counted from 1."""
         raise NotImplementedError
 
-    def code(self, text: str) -> str:
+    def query_text(self, text: str) -> str:
         """A piece of a query between placeholders, as the driver takes it."""
         return text
 

@@ -28,20 +28,28 @@ def moment_of(value: Any) -> datetime | None:
 
 
 def following(state: Data, greatest: Any, began: datetime, overlap: timedelta, zone: tzinfo) -> Data:
-    """The state for the next read, where one that `began` then has just found `greatest`. It has `since`."""
+    """The next read's state, which has its `since`. The present read started at `began`, and found `greatest`."""
     if greatest == "infinity":
         greatest = began.isoformat()
-    if (moment := moment_of(greatest)) is not None:
+    moment = moment_of(greatest)
+    if moment is not None:
         return {"since": _earlier_time(state["since"], greatest, moment, began, overlap, zone)}
     if greatest is not None and not _is_number(greatest):
         # Such text sorts by its letters, so a new row need not come after it.
         raise Broken(_("`since_field` needs times or numbers, and has “%(value)s”.") % {"value": str(greatest)[:80]})
-    # A number says nothing of when it was given out. What was the greatest `overlap` ago is below all that were late.
+    return _earlier_number(state, greatest, began, overlap)
+
+
+def _earlier_number(state: Data, greatest: Any, began: datetime, overlap: timedelta) -> Data:
+    """A number does not say when it was given out, so each greatest one is kept in `marks` with when it was seen.
+
+    The next read starts at the last one that was seen `overlap` ago or earlier.
+    """
     marks = list(state.get("marks", []))
     if greatest is not None and (not marks or marks[-1][1] != greatest):
         marks.append([timezone.now().timestamp(), greatest])
-    settled = [mark for mark in marks if not overlap or mark[0] <= (began - overlap).timestamp()]
-    return {"since": settled[-1][1] if settled else state["since"], "marks": marks[len(settled) :]}
+    settled = [number for seen_at, number in marks if not overlap or seen_at <= (began - overlap).timestamp()]
+    return {"since": settled[-1] if settled else state["since"], "marks": marks[len(settled) :]}
 
 
 def _is_number(value: Any) -> bool:
@@ -62,4 +70,5 @@ def _earlier_time(since: Any, text: str, greatest: datetime, began: datetime, ov
         start = start.replace(tzinfo=None) - repeated
     if (before := moment_of(since)) and as_moment(before, zone) >= as_moment(start, zone):
         return since
+    # Spelt as the column is: a day alone, or with its own separator before the time.
     return start.isoformat(text[10]) if len(text) > 10 else start.date().isoformat()

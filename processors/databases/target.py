@@ -14,7 +14,8 @@ from processors.paths import Data
 class Target:
     def __init__(self, session: Session, name: str, key: str, names: Sequence[str]) -> None:
         """Raises Broken if no record could be written."""
-        if (table := session.describe(name)) is None:
+        table = session.describe(name)
+        if table is None:
             raise Broken(_("The database has no table “%(table)s”.") % {"table": name})
         self.table: Table = table
         self.zone: tzinfo = session.zone
@@ -43,7 +44,8 @@ class Target:
     def write(self, session: Session, keys: Sequence[str], rows: Sequence[Cells]) -> None:
         """In the caller's transaction. If it raises Invalid, the message is right only where there is one row."""
         wanted = dict(zip(keys, self._as_held(session, rows), strict=True))
-        given, held = dict(zip(keys, rows, strict=True)), self._select(session, keys, rows)
+        given = dict(zip(keys, rows, strict=True))
+        held = self._select(session, keys, rows)
         new = [key for key in keys if key not in held]
         # A row that is already right is left alone, so a repeat after a lost commit fires no trigger again.
         changed = [key for key in keys if key in held and self._difference(held[key], wanted[key])]
@@ -82,7 +84,8 @@ class Target:
         key = payload[self.key.name]
         columns = [self.key, *(column for column in self.table.columns.values() if column != self.key)]
         rows = session.select(self.table, columns, [self.key.text(key, self.zone)])
-        if not (row := next((row for row in rows if row[0] == key), None)):
+        row = next((each for each in rows if each[0] == key), None)
+        if not row:
             return None
         return {
             column.name: payload[column.name] if self._holds(session, column, cell, payload) else column.shown(cell)
