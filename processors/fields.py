@@ -68,7 +68,8 @@ class MappingField(forms.Field):
         super().__init__(widget=MappingWidget([name, self.column], nested=nested), **options)
 
     def to_python(self, value: Any) -> dict[str, Any]:
-        if not isinstance(value := value or {}, dict):
+        value = value or {}
+        if not isinstance(value, dict):
             raise ValidationError(_("Expected names with their values, as {name: value}."))
         for path, leaf in paths.leaves(value):
             if not all(path):
@@ -91,7 +92,8 @@ class RowsField(forms.Field):
         super().__init__(widget=RowsWidget(columns), **options)
 
     def to_python(self, value: Any) -> list[dict[str, Any]]:
-        if not isinstance(value := value or [], list) or not all(isinstance(row, dict) for row in value):
+        value = value or []
+        if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
             raise ValidationError(
                 _("Expected a list of rows, each with: %(names)s."), params={"names": ", ".join(self.columns)}
             )

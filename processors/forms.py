@@ -14,6 +14,7 @@ from processors.fields import SecretField
 F = TypeVar("F", bound=forms.BaseForm)
 reading_stored = ContextVar("reading_stored", default=False)
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 class SettingsError(Exception):
@@ -65,18 +66,17 @@ class SettingsForm(forms.Form):
     def split(cls, cleaned: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
         """What is worth storing of `cleaned`: the open settings, and the secret ones."""
         defaults, secret = cls.defaults(), cls.secret_names()
-        kept = {
-            name: value
-            for name, value in cleaned.items()
-            if (value != defaults[name] if name in defaults else value is not False and value not in _EMPTY)
-        }
+        kept = {name: value for name, value in cleaned.items() if _is_worth_storing(name, value, defaults)}
         return (
             {name: value for name, value in kept.items() if name not in secret},
             {name: value for name, value in kept.items() if name in secret},
         )
 
 
-_EMPTY: tuple[Any, ...] = (None, "", [], {})
+def _is_worth_storing(name: str, value: Any, defaults: Mapping[str, Any]) -> bool:
+    if name in defaults:
+        return bool(value != defaults[name])
+    return value is not False and value not in _EMPTY
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
@@ -113,9 +113,10 @@ def _filled_form(form_class: type[F], values: Mapping[str, Any], defaults: Mappi
 
 def _posted(name: str, field: forms.Field, value: Any) -> Any:
     if isinstance(field, forms.BooleanField) and not isinstance(value, bool):
-        if str(value).strip().lower() not in _YES + _NO:
+        word = str(value).strip().lower()
+        if word not in _YES + _NO:
             raise SettingsError(_("Write true or false."), name)
-        return str(value).strip().lower() in _YES
+        return word in _YES
     if isinstance(value, dict | list) and not getattr(field, "takes_structure", False):
         hint = _('Expected one value. Put a template in quotes: "{{ name }}".')
         raise SettingsError(hint, name)

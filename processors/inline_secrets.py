@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from django import forms
 
 from processors import key_spotting
-from processors.key_spotting import MASK, Part
+from processors.key_spotting import MASK, Part, Span
 
 Keys = dict[str, str]
 Form = type[forms.Form]
@@ -44,19 +44,26 @@ class _Text:
         return list(key_spotting.address_parts(self.value))
 
     def places(self) -> list[Place]:
-        before, parts, found = "", self.parts(), []
-        for piece in self.value.split(MASK)[:-1]:
-            before += piece
-            part = next((each for each in parts if each.start <= len(before) < each.end), Part("", 0, 0))
-            before += MASK
-            label = f"{part.place[1:]}={before[part.start :]}" if part.place[1:] else before
-            found.append((part.place, f"{self.header}: {before}" if self.header else label))
-        spots, places = [spot for spot, _label in found], []
-        for index, (spot, label) in enumerate(found):
+        masks = list(self._masks())
+        spots = [spot for spot, _label in masks]
+        places = []
+        for index, (spot, label) in enumerate(masks):
             # With the count in the name, taking one of two keys out cannot give its value to the other.
             number = f"{spots[: index + 1].count(spot)}/{spots.count(spot)}"
             places.append(Place(f"{self.setting}:{self.header.lower()}{spot}:{number}", self.setting, label))
         return places
+
+    def _masks(self) -> Iterator[tuple[str, str]]:
+        """For each `<secret>`: the `Part.place` that it stands in, and its label."""
+        parts = self.parts()
+        so_far = ""
+        for piece in self.value.split(MASK)[:-1]:
+            so_far += piece
+            part = next((each for each in parts if each.start <= len(so_far) < each.end), Part("", 0, 0))
+            so_far += MASK
+            parameter = part.place[1:]
+            label = f"{parameter}={so_far[part.start :]}" if parameter else so_far
+            yield part.place, f"{self.header}: {so_far}" if self.header else label
 
 
 def among(secrets: Mapping[str, str]) -> Keys:
@@ -74,18 +81,28 @@ def hide(form: Form, config: Mapping[str, Any], known: Mapping[str, str]) -> tup
 
     def hidden(text: _Text) -> str:
         typed = [span for part in text.parts() for span in key_spotting.keys_in(text.value, part)]
-        masked, values, end = "", [], 0
-        for start, stop in [*typed, (len(text.value), len(text.value))]:
-            between = text.value[end:start]
-            masked += between + (MASK if stop > start else "")
-            values += [""] * between.count(MASK) + ([text.value[start:stop]] if stop > start else [])
-            end = stop
+        masked, values = _masked(text.value, typed)
         for place, value in zip(_Text(text.setting, text.header, masked).places(), values, strict=True):
             if value or place.name in known:
                 keys[place.name] = value or known[place.name]
         return masked
 
     return _changed(form, config, hidden), keys
+
+
+def _masked(text: str, spans: list[Span]) -> tuple[str, list[str]]:
+    """`text` with MASK over each span, and what each MASK in it hides: nothing, if it was there already."""
+    masked, done = "", 0
+    values: list[str] = []
+    for start, end in [*spans, (len(text), len(text))]:
+        between = text[done:start]
+        masked += between
+        values += [""] * between.count(MASK)
+        if end > start:
+            masked += MASK
+            values.append(text[start:end])
+        done = end
+    return masked, values
 
 
 def reveal(form: Form, config: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _TOKEN = re.compile(r"[A-Za-z0-9_.:+=~%/-]+")
 _CORE = re.compile(r"(?:bot(?=\d))?(.*?)(?:\.[a-z]{2,4})?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?|%[0-9A-Fa-f]{2}")
 _KNOWN_SHAPE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|^(?:[spr]k[-_]|xox.-|gh._)[\w-]{10}", re.I)
-_CHANGE = re.compile(r"(?<=\d)[A-Za-z]|(?<=[A-Za-z])\d")
+_LETTER_BESIDE_DIGIT = re.compile(r"(?<=\d)[A-Za-z]|(?<=[A-Za-z])\d")
 # The next part of the path is the key in webhooks of Bitrix24, Zapier, Discord and IFTTT.
 _BEFORE_A_KEY = re.compile(r"(?:\brest/\d+|\bhooks/catch/\d+|\bwebhooks/\d{12,}|\bwith/key)/$")
 _PERHAPS_BEFORE_A_KEY = re.compile(r"(?:key|token|secret|hook)s?/$", re.IGNORECASE)
@@ -42,6 +42,7 @@ _PERHAPS_BEFORE_A_KEY = re.compile(r"(?:key|token|secret|hook)s?/$", re.IGNORECA
 class Part:
     """A stretch of text that may hold a key, such as a parameter's value."""
 
+    # `@` for the user part, `/` in the path, `?name` for a parameter, and empty for a header's whole value.
     place: str
     start: int
     end: int
@@ -56,7 +57,7 @@ def address_parts(text: str) -> Iterator[Part]:
         yield Part("@", *host.span(1), is_named=True)
     path_end = len(re.split(r"[?#]", plain)[0])
     for segment in re.compile(r"[^/]+").finditer(plain, host.end() if host else 0, path_end):
-        yield Part("/", *segment.span(), is_named=_follows_a_sign(plain[: segment.start()], segment[0]))
+        yield Part("/", *segment.span(), is_named=_path_names_a_key(plain[: segment.start()], segment[0]))
     for parameter in _PARAMETER.finditer(plain, path_end):
         name = (parameter[1] or "").replace(_BLANK, "").removesuffix("=")
         yield Part(f"?{name}", *parameter.span(2), is_named=_names_a_key(name))
@@ -110,7 +111,7 @@ def _names_a_key(name: str) -> bool:
     return any(map(_SECRET_WORD.fullmatch, words))
 
 
-def _follows_a_sign(before: str, segment: str) -> bool:
+def _path_names_a_key(before: str, segment: str) -> bool:
     if _BEFORE_A_KEY.search(before):
         return len(segment) >= 6 and segment.isascii() and "." not in segment
     return bool(_PERHAPS_BEFORE_A_KEY.search(before)) and _has_letters_and_digits(segment)
@@ -126,14 +127,18 @@ def _looks_random(token: str) -> bool:
     token = _DATE.sub("-", token)
     if any(map(_is_random_run, re.findall(r"[A-Za-z0-9]+", token))):
         return True
-    if len(token) >= 20 and len(_CHANGE.findall(token)) >= 5:
+    if len(token) >= 20 and len(_LETTER_BESIDE_DIGIT.findall(token)) >= 5:
         return True
     return sum(map(str.isdigit, token)) >= 3 and any(map(_SECRET_WORD.fullmatch, _words(token)))
 
 
 def _is_random_run(run: str) -> bool:
     """Letters and digits with nothing between them. A number, or words in camelCase, is not."""
-    changes, digits, capitals = len(_CHANGE.findall(run)), sum(map(str.isdigit, run)), sum(map(str.isupper, run))
+    changes, digits, capitals = (
+        len(_LETTER_BESIDE_DIGIT.findall(run)),
+        sum(map(str.isdigit, run)),
+        sum(map(str.isupper, run)),
+    )
     if len(run) >= 20 and capitals >= len(run) / 3:
         return True
     return (len(run) >= 10 and changes >= 4) or (len(run) >= 16 and changes >= 1 and digits >= 2)

@@ -49,7 +49,8 @@ def current() -> list[str]:
 
 
 def cipher() -> MultiFernet:
-    if not (known := current()):
+    known = current()
+    if not known:
         raise Broken(
             _(
                 "The key to the stored secrets is missing. Put %(path)s back, or set SLUICE_ENCRYPTION_KEYS. "
@@ -92,7 +93,8 @@ def sealed(apps: Apps = installed) -> Iterator[Sealed]:
 
 
 def unreadable(apps: Apps = installed) -> list[Sealed]:
-    if not (values := list(sealed(apps))) and not current():
+    values = list(sealed(apps))
+    if not values and not current():
         return []
     opener, found = cipher(), []
     for each in values:
@@ -120,7 +122,9 @@ def rotate(*, accept_loss: bool = False) -> tuple[int, int]:
     if not accept_loss:
         verify()
     if not settings.SLUICE_ENCRYPTION_KEYS:
-        if earlier := current():
+        earlier = current()
+        if earlier:
+            # Raises if the file holds anything but keys, before it is written over.
             cipher()
         # The earlier keys stay, for backups and for whatever is being sealed at this moment.
         store([_generate(), *earlier])

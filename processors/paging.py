@@ -55,7 +55,7 @@ class PagedSource(PollingSource):
     # For `fetch`: the rows that suit one page, and the dates for templates, which stay the same throughout a read.
     size: int
     meta: Data
-    # Settings that a stored position may be older than. At their defaults they are no change to it.
+    # Settings that were added after positions were first stored. At their defaults, such a position still holds.
     later_settings: Collection[str] = ()
 
     def fetch(self, cursor: Any, saved: Data) -> Fetched:
@@ -75,7 +75,7 @@ class PagedSource(PollingSource):
         saved = dict(position.get("saved", {}))
         yield from self._pages(position, settings, saved)
         if self.context.scheduled and self.meta["period"] != today["period"]:
-            # That was the rest of an earlier period's read, and this slot is still owed its own.
+            # That was the rest of an earlier period's read, so this slot's own period has still to be read.
             self.meta = today
             yield from self._pages({}, settings, saved)
 
@@ -97,6 +97,7 @@ class PagedSource(PollingSource):
                 raise
             rows = [(arrival.key, arrival.data) for arrival in fetched.arrivals]
             content = digest(fetched.part, dumps(rows)) if rows else ""
+            # Each page leaves two digests: its cursor's and its content's.
             seen = [*seen, digest(dumps(cursor))][-2 * REMEMBERED :]
             if content and content in seen:
                 warning = _("The service gave the same page again, so the read ended there.")

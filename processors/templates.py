@@ -124,12 +124,15 @@ def _shortcut(source: str) -> Callable[[paths.Data], str | None] | None:
 
     The function gives None where the field is not plain text, and Liquid must be asked.
     """
-    if not (match := _SIMPLE.fullmatch(source)) or match[1] in _RESERVED:
+    match = _SIMPLE.fullmatch(source)
+    if not match or match[1] in _RESERVED:
         return None
-    name, filters = match[1], [_TEXT_FILTERS[word] for word in re.findall(r"\w+", match[2])]
+    name = match[1]
+    filters = [_TEXT_FILTERS[word] for word in re.findall(r"\w+", match[2])]
 
     def render(data: paths.Data) -> str | None:
-        if type(value := data.get(name)) is not str or len(value) > OUTPUT_LIMIT // 4:
+        value = data.get(name)
+        if type(value) is not str or len(value) > OUTPUT_LIMIT // 4:
             return None
         for function in filters:
             value = function(value)
@@ -163,6 +166,7 @@ class Template:
 
     @cached_property
     def could_be_released(self) -> bool:
+        """It uses only filters that 0.1.0 had."""
         return self._compiled is None or set(self._compiled.filter_names()) <= set(RELEASED.filters)
 
     @cached_property
@@ -181,7 +185,8 @@ class Template:
         """The folded names of the record's fields that it reads."""
         names = set()
         for path in self._compiled.global_variable_segments() if self._compiled else []:
-            name = path[0] if path[0] != "record" else path[1] if len(path) > 1 else None
+            inside = path[1:] if path[0] == "record" else path
+            name = inside[0] if inside else None
             names.add(paths.fold(name) if isinstance(name, str) else EVERY_FIELD)
         return frozenset(names)
 

@@ -62,9 +62,8 @@ class RowsWidget(forms.Widget):
 
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
         context = super().get_context(name, None, attrs)
-        rows = [
-            [(column, _cell(row.get(column.name, ""))) for column in self.columns] for row in [*self.to_rows(value), {}]
-        ]
+        with_empty_row = [*self.to_rows(value), {}]
+        rows = [[(column, _cell(row.get(column.name, ""))) for column in self.columns] for row in with_empty_row]
         context["widget"].update(columns=self.columns, rows=rows)
         return context
 
@@ -126,6 +125,7 @@ def _leaf_text(leaf: Any) -> str:
 
 
 def _with_lists(value: Any) -> Any:
+    """`value`, with a list in place of each object whose names are 0, 1, 2 and so on."""
     if not (value and isinstance(value, dict)):
         return value
     members = {name: _with_lists(inner) for name, inner in value.items()}

@@ -19,8 +19,10 @@ def default_zone_name() -> str:
 @lru_cache(maxsize=256)
 def zone(name: str) -> tzinfo:
     """An IANA zone, or Moscow time with an offset in hours: `MSK`, `MSK+2`."""
-    if (match := _MSK.fullmatch(name)) and -15 <= (hours := int(match[1] or 0)) <= 11:
-        return timezone(timedelta(hours=3 + hours), name.upper())
+    if match := _MSK.fullmatch(name):
+        hours_from_utc = 3 + int(match[1] or 0)
+        if -12 <= hours_from_utc <= 14:
+            return timezone(timedelta(hours=hours_from_utc), name.upper())
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

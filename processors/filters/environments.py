@@ -1,4 +1,4 @@
-"""The two Liquids: the current one, and that of 0.1.0, which keys keep."""
+"""The two Liquid environments: the current one, and that of 0.1.0, in which keys are still rendered."""
 
 from functools import wraps
 from typing import Any, ClassVar, TextIO

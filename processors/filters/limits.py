@@ -19,11 +19,11 @@ DEPTH_LIMIT = 100
 SECONDS = 5
 Filter = Callable[..., Any]
 # Their lists can hold one long text many times over, so the number of members says little.
-_WEIGHED = ("concat", "group_by", "parse_json")
+_CHECKED_WHOLE = ("concat", "group_by", "parse_json")
 _hurry: ContextVar[float | None] = ContextVar("hurry", default=None)
 
 
-class _NotNow(BaseException):
+class _TooSlowForHurry(BaseException):
     """It says nothing about the record, so no handler of failures may catch it."""
 
 
@@ -32,18 +32,19 @@ def hurried(seconds: float) -> Iterator[None]:
     """A template that needs longer than this ends the block, and fails no record."""
     token = _hurry.set(seconds)
     try:
-        with suppress(_NotNow):
+        with suppress(_TooSlowForHurry):
             yield
     finally:
         _hurry.reset(token)
 
 
 def allowed(seconds: float) -> float:
+    """`seconds`, or inside `hurried` its own limit."""
     return _hurry.get() or seconds
 
 
 def out_of_time(failure: Invalid) -> BaseException:
-    return _NotNow() if _hurry.get() else failure
+    return _TooSlowForHurry() if _hurry.get() else failure
 
 
 def new_deadline() -> float:
@@ -74,7 +75,8 @@ def check_members(count: int) -> None:
         raise Invalid(_("A list in the template is too long."))
 
 
-def check_weight(value: Any) -> None:
+def _check_whole(value: Any) -> None:
+    """The size and the depth of all that `value` holds."""
     size, pending = 0, [(value, 0)]
     while pending:
         inner, depth = pending.pop()
@@ -106,11 +108,12 @@ def _before_split(text: Any, separator: Any = "") -> None:
 
 
 # One call of these can multiply its input, so it is too late to look at the result.
-_BEFORE: dict[str, Filter] = {"replace": _before_replace, "join": _before_join, "split": _before_split}
+_CHECKS_BEFORE: dict[str, Filter] = {"replace": _before_replace, "join": _before_join, "split": _before_split}
 
 
 def bounded(name: str, function: Filter) -> Filter:
-    before = _BEFORE.get(name)
+    """The filter `function`, with a check that what it gives is within the limits."""
+    before = _CHECKS_BEFORE.get(name)
 
     @wraps(function)
     def checked(*values: Any, **options: Any) -> Any:
@@ -122,8 +125,8 @@ def bounded(name: str, function: Filter) -> Filter:
             check_members(len(result))
         if name == "concat":
             check_members(len(result or ()))
-        if name in _WEIGHED:
-            check_weight(result)
+        if name in _CHECKED_WHOLE:
+            _check_whole(result)
         elif issubclass(type(result), str):
             check_size(len(result), values[0])
         return result

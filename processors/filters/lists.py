@@ -79,11 +79,11 @@ def group_by(value: Any, field: Any) -> list[paths.Data]:
 def _likeness(value: Any) -> str:
     """The same for 5, 5.0 and "5", and for objects whose fields differ only in order."""
     if isinstance(value, dict):
-        return dumps({name: _shallow(value[name]) for name in sorted(value)})
-    return as_text(_shallow(value))
+        return dumps({name: _whole_as_int(value[name]) for name in sorted(value)})
+    return as_text(_whole_as_int(value))
 
 
-def _shallow(value: Any) -> Any:
+def _whole_as_int(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -107,7 +107,8 @@ def _matches(value: Any, field: Any, wanted: Any) -> list[tuple[Any, bool]]:
         # Liquid searches a list of texts for those that contain `field`.
         is_part = isinstance(member, str) and isinstance(field, str) and field in member
         cell = field if is_part else _column([member], field)[0]
-        found.append((member, cell not in (False, None) if wanted is None else comparing.equal(cell, wanted)))
+        matches = cell not in (False, None) if wanted is None else comparing.equal(cell, wanted)
+        found.append((member, matches))
     return found
 
 

@@ -49,7 +49,7 @@ def _matches(text: str, pattern: Any) -> Iterator[Any]:
         raise out_of_time(Invalid(_("The pattern “%(value)s” takes too long.") % shown(pattern))) from None
 
 
-def _taken(match: Any) -> str:
+def _first_group(match: Any) -> str:
     return (match[1] if match.re.groups else match[0]) or ""
 
 
@@ -58,13 +58,13 @@ def regex_match(value: Any, pattern: Any) -> bool:
 
 
 def regex_extract(value: Any, pattern: Any) -> str:
-    return next(map(_taken, _matches(as_text(value), pattern)), "")
+    return next(map(_first_group, _matches(as_text(value), pattern)), "")
 
 
 def regex_extract_all(value: Any, pattern: Any) -> list[str]:
     found, size = [], 0
     for match in _matches(as_text(value), pattern):
-        found.append(_taken(match))
+        found.append(_first_group(match))
         size += len(found[-1])
         check_size(size, value)
     return found

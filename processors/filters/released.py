@@ -18,8 +18,8 @@ CALCULATING = (*ARITHMETIC, "at_least", "at_most", "sum", "sort", "date")
 LONGEST_INPUT = 5000
 
 
-def filters(liquids: dict[str, Filter]) -> dict[str, Filter]:
-    found: dict[str, Filter] = {**liquids, "divided_by": _divide, "json": lambda value: dumps(defined(value))}
+def filters(built_in: dict[str, Filter]) -> dict[str, Filter]:
+    found: dict[str, Filter] = {**built_in, "divided_by": _divide, "json": lambda value: dumps(defined(value))}
     found |= {name: _on_numbers(found[name]) for name in ARITHMETIC}
     found |= {name: _on_short_input(found[name]) for name in ("uniq", "date")}
     return {name: bounded(name, function) for name, function in found.items()}

@@ -48,10 +48,13 @@ def plain(value: Any) -> Any:
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return "" if value is None else str(value) if isinstance(value, Decimal) else dumps(value)
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, Decimal) else dumps(value)
 
 
 def defined(value: Any) -> Any:
+    """`value`, unless it stands for a missing field: that raises Liquid's UndefinedError."""
     if issubclass(type(value), Undefined):
         value.poke()
     return value

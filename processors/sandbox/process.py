@@ -32,9 +32,9 @@ SECONDS = 1
 MEGABYTES = 64
 # Records that share a session stop after this long, so that the run can notice a Cancel.
 SHARED_SECONDS = 0.1
-# By the clock on the wall. It ends a sandbox that is frozen, and so uses no processor time.
+# Of real time. It ends a sandbox that is frozen, and so uses no processor time.
 PATIENCE_SECONDS = 20
-# Of processor time. A live owner ends it sooner: a second after the limit.
+# Of processor time, for a sandbox whose worker has died. A living worker ends it a second after SECONDS.
 ORPHAN_SECONDS = 5
 # A worker needs one. A web process needs one for each sync pass or try that is in a step's code at that moment.
 MOST_PROCESSES = 16
@@ -73,7 +73,7 @@ def run_alone(program: Program, given: str, zone: tzinfo, on_print: Callable[[st
 
 
 def run_together(program: Program, records: Sequence[str], zone: tzinfo) -> list[Answer | None]:
-    """Answers for the first few of `records`, with None for each that must be run alone to learn its fate.
+    """Answers for the first few of `records`, with None for each that must be run again alone.
 
     A call costs far more than most code does. These share one record's limits, so none can have exceeded them.
     """
@@ -109,7 +109,8 @@ def _limit_life(pid: int) -> None:
     # If it has died already, the call that follows says so.
     with suppress(OSError, ValueError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        used = (int(fields[11]) + int(fields[12])) // os.sysconf("SC_CLK_TCK")
+        user_ticks, system_ticks = int(fields[11]), int(fields[12])
+        used = (user_ticks + system_ticks) // os.sysconf("SC_CLK_TCK")
         # A core dump would hold records.
         resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
         _soft, hard = resource.prlimit(pid, resource.RLIMIT_CPU)
@@ -117,7 +118,7 @@ def _limit_life(pid: int) -> None:
 
 
 @cache
-def _pool(_owner: int) -> Monty:
+def _pool(_pid: int) -> Monty:
     """A forked process needs its own. A sandbox ends when its input closes, as it does when its owner dies."""
     # Counting processor time keeps a busy host from failing good records. Only Linux can.
     clock: Any = "cpu" if sys.platform == "linux" else "wall"

@@ -1,7 +1,6 @@
 """The types that `validate` knows. Each gives a value's standard form, or says what the value is not."""
 
 from collections.abc import Callable, Mapping
-from operator import mul
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
@@ -12,6 +11,8 @@ from processors.values import dates, numbers
 
 Options = Mapping[str, Any]
 _INN_WEIGHTS = (3, 7, 2, 4, 10, 3, 5, 9, 4, 6, 8)
+# Where the check digits are, by the number's length.
+_INN_CHECK_PLACES = {10: [9], 12: [10, 11]}
 
 
 def phone(value: Any, options: Options) -> str:
@@ -73,13 +74,18 @@ def inn(value: Any, _options: Options) -> str:
     """A Russian tax number: ten digits for a company, twelve for a person."""
     digits = "".join(as_text(value).split()).removesuffix(".0")
     # A spreadsheet drops a leading zero.
-    digits = digits.zfill(10 if len(digits) == 9 else 12 if len(digits) == 11 else 0)
-    if digits.isascii() and digits.isdigit() and int(digits):
-        places = {10: [9], 12: [10, 11]}.get(len(digits), [])
-        sums = (sum(map(mul, map(int, digits), _INN_WEIGHTS[-place:])) for place in places)
-        if places and [total % 11 % 10 for total in sums] == [int(digits[place]) for place in places]:
-            return digits
+    if len(digits) in (9, 11):
+        digits = digits.zfill(len(digits) + 1)
+    places = _INN_CHECK_PLACES.get(len(digits))
+    is_number = digits.isascii() and digits.isdigit() and set(digits) != {"0"}
+    if places and is_number and all(_inn_check_digit(digits[:place]) == int(digits[place]) for place in places):
+        return digits
     raise Invalid(_("is not a valid tax number."))
+
+
+def _inn_check_digit(digits: str) -> int:
+    weights = _INN_WEIGHTS[-len(digits) :]
+    return sum(int(digit) * weight for digit, weight in zip(digits, weights, strict=True)) % 11 % 10
 
 
 def text(value: Any, _options: Options) -> str:

@@ -52,9 +52,7 @@ class ConditionsForm(SettingsForm):
         conditions: list[Condition] = self.cleaned_data["conditions"]
         for condition in conditions:
             value = condition.get("value", "")
-            if condition["op"] in _ORDERINGS and not (
-                "{" in as_text(value) or numbers.readings(value) or dates.readings(value)
-            ):
+            if condition["op"] in _ORDERINGS and not _can_be_ordered(value):
                 raise ValidationError(
                     _("“%(field)s” can be ordered only against a number or a date."), params=condition
                 )
@@ -62,8 +60,13 @@ class ConditionsForm(SettingsForm):
         return conditions
 
 
+def _can_be_ordered(value: Any) -> bool:
+    """What a template gives is known only once there is a record."""
+    return bool("{" in as_text(value) or numbers.readings(value) or dates.readings(value))
+
+
 def check_threshold(condition: Condition) -> None:
-    """A stored one is let through: it still judges each record for which both readings give one answer."""
+    """Refuse a value with two readings. One that is already stored still works where both give the same answer."""
     problem = _unclear_threshold(condition["field"], condition.get("value", ""))
     if problem and condition["op"] in _ORDERINGS and not reading_stored.get():
         raise ValidationError(problem)
@@ -117,7 +120,8 @@ def holds(item: Item, condition: Condition, tz: tzinfo) -> bool:
     if op in _ORDERINGS:
         return _ordered(name, left, op, right, tz)
     if op == "in":
-        return any(same(left, member) for member in (right if isinstance(right, list) else split_list(as_text(right))))
+        members = right if isinstance(right, list) else split_list(as_text(right))
+        return any(same(left, member) for member in members)
     if op == "contains":
         if isinstance(left, list):
             return any(same(member, right) for member in left)
@@ -132,9 +136,11 @@ def same(left: Any, right: Any) -> bool:
         return True
     if numbers.CODE.fullmatch(first) or numbers.CODE.fullmatch(second):
         return False
-    if (number := numbers.number(left)) is not None:
+    number = numbers.number(left)
+    if number is not None:
         return number == numbers.number(right)
-    return len(days := dates.readings(left)) == 1 and days == dates.readings(right)
+    days = dates.readings(left)
+    return len(days) == 1 and days == dates.readings(right)
 
 
 def _ordered(name: str, left: Any, op: str, right: Any, tz: tzinfo) -> bool:

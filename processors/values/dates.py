@@ -30,7 +30,8 @@ def readings(value: Any, order: str = "") -> list[date]:
 
     `order` is `dmy` or `mdy`, where known. A value with a time of day gives a datetime.
     """
-    if not isinstance(value, str) or not 6 <= len(text := value.strip()) <= 40:
+    text = value.strip() if isinstance(value, str) else ""
+    if not 6 <= len(text) <= 40:
         return []
     try:
         if iso := ISO.fullmatch(text):
@@ -48,11 +49,13 @@ def readings(value: Any, order: str = "") -> list[date]:
 
 
 def _days(text: str, order: str) -> list[date]:
+    # Each is a year as it was typed, a month and a day.
     candidates: list[tuple[str, int, int]] = []
     if match := _YEAR_FIRST.fullmatch(text):
         candidates = [(match[1], int(match[3]), int(match[4]))]
     elif match := _YEAR_LAST.fullmatch(text):
-        day_first, month_first = ((match[4], int(match[3]), int(match[1])), (match[4], int(match[1]), int(match[3])))
+        day_first = (match[4], int(match[3]), int(match[1]))
+        month_first = (match[4], int(match[1]), int(match[3]))
         # No country that writes dates with dots puts the month first.
         order = order or ("dmy" if match[2] == "." else "")
         candidates = {"dmy": [day_first], "mdy": [month_first]}.get(order, [day_first, month_first])

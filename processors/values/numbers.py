@@ -6,7 +6,7 @@ from typing import Any
 
 _PLAIN = re.compile(r"[+-]?\d{1,40}(\.\d{1,40})?([eE][+-]?\d{1,2})?", re.ASCII)
 _CURRENCY = r"(?:[$€£¥₽₸₴]|руб\.?|р\.?|RUB|USD|EUR|GBP)"
-_DRESSED = re.compile(
+_WITH_SIGN_AND_CURRENCY = re.compile(
     rf"([+-]?)\s*{_CURRENCY}?\s*([+-]?)\s*([0-9.,][0-9.,'’\s]{{0,60}}?)\s*{_CURRENCY}?", re.IGNORECASE
 )
 # No number is longer, and a long run of spaces would keep the pattern above busy for hours.
@@ -42,7 +42,7 @@ def readings(value: Any, decimal_mark: str = "") -> list[Decimal]:
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
-    match = _DRESSED.fullmatch(text.replace("−", "-"))
+    match = _WITH_SIGN_AND_CURRENCY.fullmatch(text.replace("−", "-"))
     if not match or (match[1] and match[2]):
         return []
     found = {}

@@ -22,5 +22,6 @@ def as_text(span: timedelta) -> str:
     seconds, parts = int(span.total_seconds()), []
     for unit in "dhms":
         count, seconds = divmod(seconds, _UNITS[unit])
-        parts += [f"{count}{unit}"] if count else []
+        if count:
+            parts.append(f"{count}{unit}")
     return " ".join(parts) or "0s"
