@@ -16,8 +16,8 @@ from django.db.models.expressions import RawSQL
 from storage import sql
 
 Model = type[models.Model]
-ROWS_A_STATEMENT = 64
-ROWS_AN_UPSERT = 500
+ROWS_PER_STATEMENT = 64
+ROWS_PER_UPSERT = 500
 # For so few values, the plain statement is quicker than the one made for many.
 FEW = 16
 
@@ -27,7 +27,7 @@ def moment(value: datetime | None) -> Any:
 
 
 class _Nothing(RawSQL):
-    """No value has a type to go by, and PostgreSQL will not compare text with an empty list of numbers."""
+    """An empty list. With no value to show its type, any SQL for it might be of a type that PostgreSQL refuses."""
 
     def as_sql(self, *arguments: Any, **options: Any) -> Any:
         raise EmptyResultSet
@@ -64,8 +64,9 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
     if not rows:
         return
     if len(rows) > FEW:
-        columns, rows, shared = _sharing_more(columns, rows, shared)
-    target, same = f"{model._meta.db_table} ({', '.join(_quoted([*columns, *shared]))})", tuple(shared.values())
+        columns, rows, shared = _share_constant_columns(columns, rows, shared)
+    target = f"{model._meta.db_table} ({', '.join(_quoted([*columns, *shared]))})"
+    same = tuple(shared.values())
     if len(rows) <= FEW:
         values = [value for row in rows for value in (*row, *same)]
         sql.prepared(f"INSERT INTO {target} VALUES {sql.placeholders(len(rows), len(columns) + len(same))}", *values)
@@ -73,7 +74,7 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             # Each statement also updates SQLite's table of last ids, so one takes as many rows as divide evenly.
-            size = next(size for size in range(ROWS_A_STATEMENT, 0, -1) if len(rows) % size == 0)
+            size = next(size for size in range(ROWS_PER_STATEMENT, 0, -1) if len(rows) % size == 0)
             groups = [list(chain(same, *rows[start : start + size])) for start in range(0, len(rows), size)]
             # The shared values are bound once for each statement.
             source = f"SELECT *{', %s' * len(same)} FROM (VALUES {sql.placeholders(size, len(columns))})"
@@ -84,12 +85,12 @@ def insert(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]], 
                 copy.write_row((*row, *same))
 
 
-def _sharing_more(
+def _share_constant_columns(
     columns: Sequence[str], rows: Sequence[Sequence[Any]], shared: dict[str, Any]
 ) -> tuple[Sequence[str], Sequence[Sequence[Any]], dict[str, Any]]:
     """Handing a value to the driver is most of an insert's cost, and many columns are the same in a whole batch."""
     by_column = dict(zip(columns, zip(*rows, strict=True), strict=True))
-    # The first stays, so that there is still a row for each.
+    # The first column is never shared: with no column left, there would be no rows to insert.
     alike = {
         name: values[0]
         for name, values in list(by_column.items())[1:]
@@ -103,8 +104,8 @@ def _sharing_more(
 
 def upsert(instances: Sequence[models.Model], unique: Sequence[str]) -> None:
     """Each overwrites the row that has the same values in the `unique` columns, or is added. Their ids are not set."""
-    for start in range(0, len(instances), ROWS_AN_UPSERT):
-        rows = [sql.stored_values(each) for each in instances[start : start + ROWS_AN_UPSERT]]
+    for start in range(0, len(instances), ROWS_PER_UPSERT):
+        rows = [sql.stored_values(each) for each in instances[start : start + ROWS_PER_UPSERT]]
         names = _quoted(rows[0])
         target = f"{instances[0]._meta.db_table} ({', '.join(names)})"
         assignments = ", ".join(f"{name} = excluded.{name}" for name in names)
@@ -138,7 +139,8 @@ def update(model: Model, columns: Sequence[str], rows: Sequence[Sequence[Any]]) 
 
 def assign(model: Model, ids: Collection[int], **values: Any) -> None:
     """Give all of these rows the same values."""
-    assignments, members = ", ".join(f"{name} = %s" for name in _quoted(values)), among(ids)
+    assignments = ", ".join(f"{name} = %s" for name in _quoted(values))
+    members = among(ids)
     statement = f"UPDATE {model._meta.db_table} SET {assignments} WHERE id IN ({members.sql})"
     sql.rows(statement, *values.values(), *members.params)
 

@@ -34,7 +34,8 @@ _held = _Held()
 @contextmanager
 def locked(lock: Lock, *ids: int) -> Iterator[None]:
     """A transaction that holds `lock` for each of `ids`. On SQLite, every transaction excludes all others."""
-    before, wanted = _held.locks, {(lock, number) for number in ids or [0]}
+    before = _held.locks
+    wanted = {(lock, number) for number in ids or [0]}
     with transaction.atomic(savepoint=False):
         if connection.vendor == "postgresql":
             for _lock, number in sorted(wanted - before):

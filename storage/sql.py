@@ -36,7 +36,7 @@ def select(model: type[M], condition: str, *values: Any, related: tuple[str, ...
 
     `related` names one-to-one or foreign keys that are never empty, as for `select_related`.
     """
-    start, parts = _reader(model, related, connection.vendor)
+    start, parts = _select_from(model, related, connection.vendor)
     found = []
     for row in prepared(f"{start} WHERE {condition}", *values):
         instances = {path: part.instance(row) for path, part in parts.items()}
@@ -91,7 +91,7 @@ def stored_values(instance: models.Model, names: Sequence[str] = ()) -> dict[str
     stored = {}
     for field in fields:
         value = getattr(instance, field.attname)
-        # Most need no preparing, which for the ledger of a bulk upsert took longer than the receiver's writes.
+        # Most values need no preparing, and in a bulk upsert it would take longer than the receiver's writes.
         is_ready = value is None or (type(value) is str and type(field) in (models.CharField, models.TextField))
         stored[field.column] = value if is_ready else field.get_db_prep_save(value, database)
     return stored
@@ -124,7 +124,7 @@ def _adapted(value: date) -> Any:
     return value.isoformat()
 
 
-class _Part:
+class _ModelColumns:
     """The columns of a row that belong to one model."""
 
     def __init__(self, model: type[models.Model], offset: int) -> None:
@@ -147,12 +147,18 @@ class _Part:
 
 
 @cache
-def _reader(model: type[models.Model], related: tuple[str, ...], _vendor: str) -> tuple[str, dict[str, _Part]]:
-    parts, tables = {"": _Part(model, 0)}, model._meta.db_table
+def _select_from(
+    model: type[models.Model], related: tuple[str, ...], _vendor: str
+) -> tuple[str, dict[str, _ModelColumns]]:
+    """The statement up to its WHERE, and the columns of each model in it by path: "" for `model` itself."""
+    parts = {"": _ModelColumns(model, 0)}
+    tables = model._meta.db_table
     for path in related:
         owner, _, name = path.rpartition("__")
         link: Any = parts[owner].model._meta.get_field(name)
-        [(near, far)], table = link.get_joining_fields(), link.related_model._meta.db_table
+        [(near, far)] = link.get_joining_fields()
+        table = link.related_model._meta.db_table
         tables += f" JOIN {table} ON {table}.{far.column} = {near.model._meta.db_table}.{near.column}"
-        parts[path] = _Part(link.related_model, sum(len(part.names) for part in parts.values()))
-    return f"SELECT {', '.join(column for part in parts.values() for column in part.columns)} FROM {tables}", parts
+        parts[path] = _ModelColumns(link.related_model, sum(len(part.names) for part in parts.values()))
+    columns = ", ".join(column for part in parts.values() for column in part.columns)
+    return f"SELECT {columns} FROM {tables}", parts

@@ -25,7 +25,7 @@ def storable(text: str) -> str:
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 
-def _quickly(value: Any, option: int = 0) -> str:
+def _flat_json(value: Any, option: int = 0) -> str:
     """The JSON of a flat record. Nothing for any other value."""
     if type(value) is not dict or not _SPELT_ALIKE.issuperset(map(type, value.values())):
         return ""
@@ -37,12 +37,12 @@ def _quickly(value: Any, option: int = 0) -> str:
 
 def canonical(value: Any) -> str:
     """For hashing: with sorted names, and in ASCII."""
-    text = _quickly(value, orjson.OPT_SORT_KEYS)
+    text = _flat_json(value, orjson.OPT_SORT_KEYS)
     return text if text and text.isascii() and "\x7f" not in text else _canonical(value)
 
 
 def dumps(value: Any) -> str:
-    text = _quickly(value)
+    text = _flat_json(value)
     if text:
         return text
     try:
@@ -54,7 +54,7 @@ def dumps(value: Any) -> str:
 
 def as_stored(value: Any) -> tuple[str, Any]:
     """Its JSON, and what `loads` would give for that."""
-    text = _quickly(value)
+    text = _flat_json(value)
     if text:
         return text, value
     text = dumps(value)

@@ -16,6 +16,7 @@ LULL_SECONDS = 0.1
 # So that a steady stream of events cannot stop an import, it waits for no more than this share of its time.
 PATIENCE_SHARE = 0.25
 MOST_PATIENCE_SECONDS = 1.0
+# Longer than the pause between a waiting writer's tries for the lock.
 GAP_SECONDS = 0.0015
 
 
@@ -23,6 +24,7 @@ class _Writer(threading.local):
     is_urgent = is_patient = False
     # This thread's own last stamp, for which it need not wait.
     stamp = 0
+    # The seconds that it may still wait, and when they were last topped up.
     patience, counted_at = MOST_PATIENCE_SECONDS, 0.0
 
 
@@ -31,7 +33,7 @@ _writer = _Writer()
 
 @contextmanager
 def urgent(applies: bool = True) -> Iterator[None]:
-    """For the transactions that begin inside. It has no effect on PostgreSQL."""
+    """The transactions that begin inside are short, and go before `patient` ones. It has no effect on PostgreSQL."""
     before, _writer.is_urgent = _writer.is_urgent, applies
     try:
         yield
@@ -41,6 +43,7 @@ def urgent(applies: bool = True) -> Iterator[None]:
 
 @contextmanager
 def patient(applies: bool = True) -> Iterator[None]:
+    """The transactions that begin inside are long, and wait for a lull. This holds even inside `urgent`."""
     before, _writer.is_patient = _writer.is_patient, applies
     try:
         yield

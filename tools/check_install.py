@@ -15,7 +15,7 @@ import time
 import tomllib
 import urllib.request
 import venv
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode
@@ -45,7 +45,7 @@ def output(*command: object, cwd: Path, env: dict[str, str] | None = None) -> st
     ).stdout
 
 
-def plain(requirement: str) -> str:
+def package_name(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
 
 
@@ -60,26 +60,29 @@ def install(place: Path, from_git: bool) -> None:
     output(*pip, *target, source, cwd=place)
 
 
+def imports_of(path: Path) -> Iterator[str]:
+    """The top-level packages that a module imports."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.split(".")[0]
+
+
 def check_contents(place: Path) -> None:
     found = json.loads(output(place / "venv/bin/python", "-I", "-c", INSTALLED, cwd=place))
-    pinned = {plain(line) for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line}
-    differing = pinned ^ (set(map(plain, found["versions"])) - {"sluice"})
+    pinned = {package_name(line) for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line}
+    differing = pinned ^ (set(map(package_name, found["versions"])) - {"sluice"})
     expect(not differing, f"requirements.txt and pyproject.toml disagree on {sorted(differing)}")
 
     tracked = output("git", "ls-files", "templates", *PACKAGES, cwd=ROOT).splitlines()
     absent = {re.sub("^templates/", "config/templates/", name) for name in tracked} - set(found["files"])
     expect(not absent, f"it lacks {sorted(absent)}")
 
-    imported = set()
-    for name in tracked:
-        for node in ast.walk(ast.parse((ROOT / name).read_text())) if name.endswith(".py") else ():
-            if isinstance(node, ast.Import):
-                imported |= {alias.name.split(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                imported.add(node.module.split(".")[0])
-    declared = set(map(plain, PROJECT["project"]["dependencies"]))
+    imported = {package for name in tracked if name.endswith(".py") for package in imports_of(ROOT / name)}
+    declared = set(map(package_name, PROJECT["project"]["dependencies"]))
     outside = imported - {*PACKAGES, *sys.stdlib_module_names}
-    undeclared = [name for name in outside if not declared & set(map(plain, found["modules"].get(name, [])))]
+    undeclared = [name for name in outside if not declared & set(map(package_name, found["modules"].get(name, [])))]
     expect(not undeclared, f"pyproject.toml declares nothing that provides {sorted(undeclared)}")
 
 

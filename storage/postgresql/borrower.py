@@ -36,7 +36,9 @@ class Borrower(DatabaseWrapper):
         super().ensure_connection()
 
     def _set_autocommit(self, autocommit: bool) -> None:
-        if autocommit == (not self._in_transaction):
+        """Django turns it off to begin a transaction, and the thread keeps its turn until it is on again."""
+        is_on = not self._in_transaction
+        if autocommit == is_on:
             return
         if not autocommit:
             self._shared.turn.acquire()

@@ -13,7 +13,8 @@ class SharedConnection:
 
     def __init__(self, keeper: Any = None) -> None:
         """`keeper` lends its connection, and must not use it meanwhile. Without one, it is open while borrowed."""
-        self._keeper, self._is_lent = keeper, keeper is not None
+        self._keeper = keeper
+        self._is_lent = keeper is not None
         self._borrowers = 0
         self.turn = threading.RLock()
 

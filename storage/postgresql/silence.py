@@ -42,51 +42,53 @@ class _Watched(psycopg.Connection[Any]):
     def _watching(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """psycopg resumes an exchange when the socket is ready, and ten times a second while it is not."""
         silent_since = 0.0
-        heard: threading.Event | None = None
+        answered: threading.Event | None = None
         try:
-            wanted = next(exchange)
+            awaited = next(exchange)
             while True:
-                is_ready = yield wanted
+                is_ready = yield awaited
                 if is_ready:
                     silent_since = 0.0
-                    if heard:
-                        heard.set()
-                        heard = None
+                    if answered:
+                        answered.set()
+                        answered = None
                 elif not silent_since:
                     silent_since = time.monotonic()
-                elif not heard and time.monotonic() - silent_since >= ASK_SECONDS:
-                    heard = self._start_inquiry()
-                wanted = exchange.send(is_ready)
+                elif not answered and time.monotonic() - silent_since >= ASK_SECONDS:
+                    answered = self._start_inquiry()
+                awaited = exchange.send(is_ready)
         except StopIteration as end:
             return end.value
         finally:
-            if heard:
-                heard.set()
+            if answered:
+                answered.set()
 
     def _start_inquiry(self) -> threading.Event | None:
         """In a thread, so that an answer which comes meanwhile is not held up. Set the event when it does."""
         if self.pgconn.transaction_status != TransactionStatus.ACTIVE:
             # Waiting for a notification: no answer is due.
             return None
-        heard = threading.Event()
-        line = socket.socket(fileno=os.dup(self.pgconn.socket))
-        threading.Thread(target=self._inquire, args=[line, heard], name="silence", daemon=True).start()
-        return heard
+        answered = threading.Event()
+        duplicate = socket.socket(fileno=os.dup(self.pgconn.socket))
+        threading.Thread(target=self._inquire, args=[duplicate, answered], name="silence", daemon=True).start()
+        return answered
 
-    def _inquire(self, line: socket.socket, heard: threading.Event) -> None:
-        with line:
-            if not heard.wait(ASK_SECONDS):
-                _cut(line)
+    def _inquire(self, duplicate: socket.socket, answered: threading.Event) -> None:
+        """A plain time limit, which suits the short statements of `_ask`. `Connection` asks the server instead."""
+        with duplicate:
+            if not answered.wait(ASK_SECONDS):
+                _cut(duplicate)
 
 
-def _cut(line: socket.socket) -> None:
+def _cut(duplicate: socket.socket) -> None:
     """The waiting thread then gets the usual error of a lost connection."""
     with suppress(OSError):
-        line.shutdown(socket.SHUT_RDWR)
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class Connection(_Watched):
     parameters: Parameters
+    # Part of its `application_name`, by which its session is found.
     mark: str
 
     @classmethod
@@ -99,24 +101,24 @@ class Connection(_Watched):
         connection.parameters, connection.mark = parameters, mark
         return connection
 
-    def _inquire(self, line: socket.socket, heard: threading.Event) -> None:
+    def _inquire(self, duplicate: socket.socket, answered: threading.Event) -> None:
         # It takes two bad verdicts in a row: at the first, the answer may have been on its way.
         was_bad = False
-        with line:
+        with duplicate:
             while True:
-                verdict = _Survey.verdict(self)
+                verdict = _WorkingSessions.verdict(self)
                 is_bad = verdict in (_Verdict.NOT_WORKING, _Verdict.UNREACHABLE)
-                if is_bad and was_bad and not heard.is_set():
+                if is_bad and was_bad and not answered.is_set():
                     break
                 was_bad = is_bad
-                if heard.wait(ASK_SECONDS):
+                if answered.wait(ASK_SECONDS):
                     return
             logger.warning("A connection to the database has gone silent, and is given up.")
             if verdict is _Verdict.NOT_WORKING:
                 # Its session would keep its locks, and could still get a COMMIT that is stuck on the way.
-                with _Survey.lock, suppress(psycopg.Error):
+                with _WorkingSessions.lock, suppress(psycopg.Error):
                     _ask(self.parameters, _END_SESSION, self.mark)
-            _cut(line)
+            _cut(duplicate)
 
 
 def _ask(parameters: Parameters, statement: str, *values: str) -> list[Any]:
@@ -124,33 +126,34 @@ def _ask(parameters: Parameters, statement: str, *values: str) -> list[Any]:
         return connection.execute(statement, values).fetchall()
 
 
-class _Survey:
+class _WorkingSessions:
     """Which sessions are working. Threads that ask together share an answer, and so one extra connection."""
 
     lock = threading.Lock()
-    latest: ClassVar["_Survey | None"] = None
+    latest: ClassVar["_WorkingSessions | None"] = None
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.working: list[str] = []
-        self.of_others = _Verdict.NOT_WORKING
-        self.holds_at = time.monotonic()
+        self.verdict_if_absent = _Verdict.NOT_WORKING
+        self.true_at = time.monotonic()
         try:
             self.working = [name or "" for (name,) in _ask(parameters, _WORKING)]
         except psycopg.errors.ConnectionTimeout:
-            self.of_others, self.holds_at = _Verdict.UNREACHABLE, time.monotonic()
+            self.verdict_if_absent, self.true_at = _Verdict.UNREACHABLE, time.monotonic()
         except psycopg.Error:
-            self.of_others, self.holds_at = _Verdict.REFUSED, time.monotonic()
+            self.verdict_if_absent, self.true_at = _Verdict.REFUSED, time.monotonic()
 
     @classmethod
     def verdict(cls, connection: Connection) -> _Verdict:
         asked_at = time.monotonic()
         with cls.lock:
-            survey = cls.latest
-            if survey is None or survey.holds_at < asked_at or survey.parameters != connection.parameters:
-                survey = cls.latest = cls(connection.parameters)
-        return _Verdict.WORKING if any(connection.mark in name for name in survey.working) else survey.of_others
+            sessions = cls.latest
+            if sessions is None or sessions.true_at < asked_at or sessions.parameters != connection.parameters:
+                sessions = cls.latest = cls(connection.parameters)
+        is_working = any(connection.mark in name for name in sessions.working)
+        return _Verdict.WORKING if is_working else sessions.verdict_if_absent
 
 
 # django-q2 forks, and the thread that holds the lock would not come along.
-os.register_at_fork(after_in_child=lambda: setattr(_Survey, "lock", threading.Lock()))
+os.register_at_fork(after_in_child=lambda: setattr(_WorkingSessions, "lock", threading.Lock()))

@@ -37,15 +37,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
         with suppress(OSError):
             if not os.path.getsize(conn_params["database"]):
                 os.chmod(conn_params["database"], 0o600)
-        self._insist(connection, "PRAGMA journal_mode=WAL")
+        self._execute_when_free(connection, "PRAGMA journal_mode=WAL")
         return connection
 
     def _start_transaction_under_autocommit(self) -> None:
         # IMMEDIATE, because a transaction that upgrades from reading to writing cannot wait at all.
         with self.wrap_database_errors:
-            self._insist(self.connection, "BEGIN IMMEDIATE")
+            self._execute_when_free(self.connection, "BEGIN IMMEDIATE")
 
-    def _insist(self, connection: sqlite3.Connection, statement: str) -> None:
+    def _execute_when_free(self, connection: sqlite3.Connection, statement: str) -> None:
         # SQLite's own wait backs off to 100 ms, and so misses the short gaps between batches of
         # bulk work: a webhook would starve. Asking every millisecond finds the first gap.
         timeout = self.settings_dict["OPTIONS"].get("timeout", 30)

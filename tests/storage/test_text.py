@@ -17,5 +17,5 @@ values = texts | st.integers() | st.booleans() | st.none() | st.floats() | st.de
 @example({"ж\u2028": "😀", "big": 2**64})
 def test_it_is_spelt_as_by_the_standard_library(record):
     quick = text.dumps(record), text.canonical(record)
-    with mock.patch.object(text, "_quickly", return_value=""):
+    with mock.patch.object(text, "_flat_json", return_value=""):
         assert quick == (text.dumps(record), text.canonical(record))
