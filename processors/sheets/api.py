@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -30,6 +29,24 @@ def address(row: int, column: int) -> str:
         number, letter = divmod(number - 1, 26)
         letters = chr(ord("A") + letter) + letters
     return f"{letters}{row + 1}"
+
+
+def _column_of(letters: str) -> int:
+    number = 0
+    for letter in letters:
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1
+
+
+def _adjacent(columns: Iterable[int]) -> list[list[int]]:
+    """`columns` in order, in groups that have no gap."""
+    groups: list[list[int]] = []
+    for column in sorted(columns):
+        if groups and column == groups[-1][-1] + 1:
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    return groups
 
 
 class SheetApi:
@@ -71,8 +88,7 @@ class SheetApi:
         """All of them or none. Other cells are not named, so a protected column between two does no harm."""
         data = []
         for row, cells in changes.items():
-            for _gap, run in groupby(enumerate(sorted(cells)), lambda pair: pair[1] - pair[0]):
-                columns = [column for _place, column in run]
+            for columns in _adjacent(cells):
                 data.append({"range": self._range(row, columns), "values": [[cells[column] for column in columns]]})
         try:
             self._post(f"{self._values}:batchUpdate", {"valueInputOption": "RAW", "data": data})
@@ -94,8 +110,7 @@ class SheetApi:
         found = _FIRST_CELL.search(str(paths.find(reply.json(), "updates.updatedRange")))
         if not found:
             raise unclear_reply()
-        column = sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(found[1])))
-        return int(found[2]) - 1, column - 1
+        return int(found[2]) - 1, _column_of(found[1])
 
     def _post(self, path: str, body: Any) -> http.Reply:
         """Goes at once, as rows may move while it waits. The caller takes its turn under the rate limit afterwards."""

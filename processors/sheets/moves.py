@@ -23,6 +23,10 @@ class Edit:
     cells: dict[int, Cell]
     appended: bool = False
 
+    @property
+    def values_fingerprint(self) -> str:
+        return fingerprint(list(self.values.values()))
+
 
 def has_landed(edit: Edit, after: Snapshot) -> bool:
     if not (after.is_whole and after.holds(edit.key, edit.values)):
@@ -36,9 +40,8 @@ def has_landed(edit: Edit, after: Snapshot) -> bool:
 def overwritten(keys: Sequence[str]) -> str:
     """`keys` are those of rows that have a record's values, and should not."""
     named = ", ".join(f"“{key[:40]}”" for key in keys[:5])
-    return _("Its values may have been written over another row. Check the rows with the keys: %(keys)s.") % {
-        "keys": named
-    }
+    problem = _("Its values may have been written over another row. Check the rows with the keys: %(keys)s.")
+    return problem % {"keys": named}
 
 
 def columns_moved() -> str:
@@ -48,6 +51,9 @@ def columns_moved() -> str:
 class Repair:
     """The cells that undo misplaced `edits` and put them right, and what cannot be undone with certainty.
 
+    It compares four states of the sheet: `before` and `after` the write, as they were read; `sheet`, with the
+    misplaced writes undone; and `meant`, as it will be once repaired.
+
     `formulas` are the folded titles of the columns that held any formula before the write.
     """
 
@@ -56,27 +62,27 @@ class Repair:
         self.changes: dict[int, dict[int, Cell]] = defaultdict(dict)
         # By key, what a person has to look at.
         self.doubts: dict[str, str] = {}
+        # The edits whose cells are still where they were aimed, whichever row or columns those now are.
         self.in_place = [edit for edit in edits if after.has(edit.row, edit.cells)]
         self._restore_header()
-        self.sheet = self.meant = self._changed()
+        self.sheet = self.meant = self._with_changes()
         if not self.sheet.is_whole:
             self.changes.clear()
             self.doubts = {edit.key: columns_moved() for edit in edits}
             return
         for edit in self.in_place:
             self._undo(edit)
-        self.sheet = self._changed()
+        self.sheet = self._with_changes()
         for edit in edits:
             if len(rows := self.sheet.rows_of(edit.key)) == 1:
                 self.changes[rows[0]] |= self.sheet.placed(edit.values)
-        # As it will be once repaired. `sheet` is as it would be with the misplaced writes undone.
-        self.meant = self._changed()
+        self.meant = self._with_changes()
         for edit in edits:
             if edit.key not in self.doubts and (doubt := self._look_for_strays(edit)):
                 self.doubts[edit.key] = doubt
         self.changes = {row: changed for row, changed in self.changes.items() if not after.has(row, changed)}
 
-    def _changed(self) -> Snapshot:
+    def _with_changes(self) -> Snapshot:
         rows = list(self.after.rows)
         for row, changed in self.changes.items():
             rows += [[]] * (row + 1 - len(rows))
@@ -86,8 +92,10 @@ class Repair:
 
     def _restore_header(self) -> None:
         """A row that is inserted above the header moves it to where the first record was."""
+        if self.after.is_whole:
+            return
         top = self.before.header_row
-        for edit in [] if self.after.is_whole else self.in_place:
+        for edit in self.in_place:
             others = {at: cell for at, cell in enumerate(self.before.rows[top]) if at not in edit.cells}
             if not edit.appended and self.after.has(edit.row, others):
                 self.changes[edit.row] = {column: self.before.cell(top, column) for column in edit.cells}
@@ -127,10 +135,10 @@ class Repair:
     @cached_property
     def _changed_rows(self) -> list[int]:
         """The rows of `before` that are no longer anywhere in the sheet as they were."""
-        now = Counter(_part(self.sheet, row, self._columns) for row in range(len(self.sheet.rows)))
+        now = Counter(_row_fingerprint(self.sheet, row, self._columns) for row in range(len(self.sheet.rows)))
         found = []
         for row in range(len(self.before.rows)):
-            content = _part(self.before, row, self._columns.values())
+            content = _row_fingerprint(self.before, row, self._columns.values())
             now[content] -= 1
             if now[content] < 0:
                 found.append(row)
@@ -153,7 +161,7 @@ class Repair:
     def _earlier_rows(self, edit: Edit) -> list[int]:
         """The rows of `before` that the row which it hit may have been."""
         sheet, before = self.sheet, self.before
-        if sheet.places[sheet.titles[0]] not in edit.cells and (key := sheet.key_at(edit.row)):
+        if sheet.key_column not in edit.cells and (key := sheet.key_at(edit.row)):
             return before.rows_of(key)
         spared = {then: sheet.cell(edit.row, now) for now, then in self._columns.items() if now not in edit.cells}
         found = [row for row in self._changed_rows if before.has(row, spared)]
@@ -185,7 +193,7 @@ class Repair:
         elif sheet.header != before.header and self._has_spilled(edit):
             return columns_moved()
         else:
-            titles, wanted = list(edit.values), fingerprint(list(edit.values.values()))
+            titles, wanted = list(edit.values), edit.values_fingerprint
             had = Counter(before.key_at(row) for row in before.holders(titles, wanted))
             have = Counter(sheet.key_at(row) for row in sheet.holders(titles, wanted))
             strays = list((have - had).keys() - {each.key for each in self.edits})
@@ -208,11 +216,14 @@ class Repair:
         """Of the rows that are neither as they were, nor as they were meant to become."""
         sheet, before = self.meant, self.before
         columns = [column for column in self._columns if self._title(column) not in self.formulas]
-        known = {_part(before, row, columns) for row in range(len(before.rows) + 1)}
+        known = {_row_fingerprint(before, row, columns) for row in range(len(before.rows) + 1)}
         for edit in self.edits:
-            earlier, meant = len(before.rows) if edit.appended else edit.row, before.placed(edit.values)
+            earlier = len(before.rows) if edit.appended else edit.row
+            meant = before.placed(edit.values)
             known.add(fingerprint([meant.get(column, before.cell(earlier, column)) for column in columns]))
-        return [sheet.key_at(row) for row in range(len(sheet.rows)) if _part(sheet, row, columns) not in known]
+        return [
+            sheet.key_at(row) for row in range(len(sheet.rows)) if _row_fingerprint(sheet, row, columns) not in known
+        ]
 
     def is_made(self, found: Snapshot) -> bool:
         """Whether the sheet is as the repair meant it to be, in any order of rows. A repair may have moved keys."""
@@ -220,20 +231,22 @@ class Repair:
         written = {column for changed in self.changes.values() for column in changed}
         # The results of formulas follow from the rest.
         columns = [column for column in range(width) if column in written or self._title(column) not in self.formulas]
-        meant, held = (
-            Counter(_part(sheet, row, columns) for row in range(len(sheet.rows))) for sheet in (self.meant, found)
-        )
-        for rows in (meant, held):
-            del rows[fingerprint([""] * len(columns))]
-        return meant == held
+        return _filled_rows(self.meant, columns) == _filled_rows(found, columns)
 
     def lost_cells(self) -> str:
         """For a person, if the repair did not get through: what it was to write, by key."""
         return _listed(self.meant, self.changes)
 
 
-def _part(sheet: Snapshot, row: int, columns: Collection[int]) -> str:
+def _row_fingerprint(sheet: Snapshot, row: int, columns: Collection[int]) -> str:
     return fingerprint([sheet.cell(row, column) for column in columns])
+
+
+def _filled_rows(sheet: Snapshot, columns: Collection[int]) -> Counter[str]:
+    """How many rows have each fingerprint, not counting those that are empty in these columns."""
+    rows = Counter(_row_fingerprint(sheet, row, columns) for row in range(len(sheet.rows)))
+    del rows[fingerprint([""] * len(columns))]
+    return rows
 
 
 def _listed(sheet: Snapshot, changes: Changes) -> str:

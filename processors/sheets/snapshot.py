@@ -52,7 +52,12 @@ class Snapshot:
         return self.header.index(folded(title)) if self.header.count(folded(title)) == 1 else None
 
     @property
+    def key_column(self) -> int:
+        return self.places[self.titles[0]]
+
+    @property
     def is_whole(self) -> bool:
+        """Whether the header has each title, once."""
         return len(self.places) == len(self.titles)
 
     def check(self) -> None:
@@ -70,10 +75,11 @@ class Snapshot:
         return all(cells.mark(self.cell(row, column)) == cells.mark(value) for column, value in wanted.items())
 
     def placed(self, values: Values) -> dict[int, Cell]:
+        """`values` by their columns' numbers."""
         return {self.places[title]: value for title, value in values.items()}
 
     def key_at(self, row: int) -> str:
-        return cells.text(self.cell(row, self.places[self.titles[0]])).strip()
+        return cells.text(self.cell(row, self.key_column)).strip()
 
     @cached_property
     def _rows_by_key(self) -> dict[str, list[int]]:
@@ -98,7 +104,7 @@ class Snapshot:
 
     def _refuse_lookalike(self, number: float) -> None:
         for row in self.rows_of(cells.text(number)):
-            if cells.is_number(self.cell(row, self.places[self.titles[0]])):
+            if cells.is_number(self.cell(row, self.key_column)):
                 problem = _(
                     "Row %(row)d has the number %(number)s as its key, which may be this key as the sheet changed it. "
                     "Format the column as plain text, and type that key again."

@@ -1,4 +1,4 @@
-"""One writer a sheet at a time, among all steps and workers. Or a repair could undo what another has just written."""
+"""One writer a sheet at a time, among all steps and workers, so that no repair undoes what another has just written."""
 
 import uuid
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from processors.failures import Postponed
 from processors.kinds.shared import cache
 from processors.paths import Data
 from processors.sheets import moves
-from processors.sheets.snapshot import Snapshot, fingerprint
+from processors.sheets.snapshot import Snapshot
 from storage.text import digest
 
 # Google gives up a request after 180 seconds.
@@ -29,7 +29,7 @@ class Unchecked:
     def note(self, edits: Sequence[moves.Edit], sheet: Snapshot) -> None:
         notes = {}
         for edit in edits:
-            titles, values = list(edit.values), fingerprint(list(edit.values.values()))
+            titles, values = list(edit.values), edit.values_fingerprint
             notes[self._name(edit.key)] = {
                 "row": None if edit.appended else edit.row,
                 "places": sheet.places,

@@ -47,13 +47,13 @@ class Writer:
                     edits.append(Edit(key, values, 0, sheet.placed(values), appended=True))
                 else:
                     answers[key] = Unavailable(_("Someone has just added a row with this key."), called=False)
-            return answers | self._make(edits, sheet, self._append, formulas=())
+            return answers | self._write_and_check(edits, sheet, self._append, formulas=())
 
     def update(self, records: Mapping[str, Values]) -> Answers:
         """The key's cell is never written, so a row that is hit by mistake can still be recognised."""
         with self.turn.taken():
             # First, so that the read which finds the rows is the last thing before the write.
-            typed = Snapshot(self.api.read("FORMULA"), self.titles)
+            with_formulas = Snapshot(self.api.read("FORMULA"), self.titles)
             self.turn.renew()
             sheet = self.read()
             answers, rows = self._locate(records, sheet)
@@ -65,7 +65,8 @@ class Writer:
                     answers[key] = Receipt(key)
                 else:
                     edits.append(Edit(key, records[key], row, sheet.placed(records[key])))
-            return answers | self._make(edits, sheet, self._overwrite, _formula_columns(typed, sheet))
+            formulas = _formula_columns(with_formulas, sheet)
+            return answers | self._write_and_check(edits, sheet, self._overwrite, formulas)
 
     def _read_with_header(self) -> Snapshot:
         rows = self.api.read()
@@ -82,11 +83,14 @@ class Writer:
         """The answers for the keys that cannot be written now, and the rows of the others."""
         answers: Answers = {}
         rows: dict[str, int | None] = {}
-        notes, judged = self.unchecked.recall(keys), []
+        notes = self.unchecked.recall(keys)
+        judged = []
         for key in keys:
             try:
-                doubt = unchecked.judge(key, notes[key], sheet) if key in notes else ""
-                judged += [key] if key in notes else []
+                doubt = ""
+                if key in notes:
+                    doubt = unchecked.judge(key, notes[key], sheet)
+                    judged.append(key)
                 if doubt:
                     answers[key] = _for_person(doubt)
                 else:
@@ -107,7 +111,7 @@ class Writer:
             edit.row = row
             edit.cells = {column + left - first: cell for column, cell in edit.cells.items()}
 
-    def _make(
+    def _write_and_check(
         self,
         edits: Sequence[Edit],
         before: Snapshot,
@@ -182,16 +186,16 @@ def _answer(edit: Edit, sheet: Snapshot) -> Receipt | Exception:
     return Unavailable(problem) if edit.appended else NotFound(problem)
 
 
-def _formula_columns(typed: Snapshot, sheet: Snapshot) -> set[str]:
+def _formula_columns(with_formulas: Snapshot, sheet: Snapshot) -> set[str]:
     """Their folded titles. Text that starts with = reads the same both ways, and a formula does not."""
     texts = {cell for row in sheet.rows for cell in row if isinstance(cell, str) and cell.startswith("=")}
     columns = {
         column
-        for row in typed.rows
+        for row in with_formulas.rows
         for column, cell in enumerate(row)
         if isinstance(cell, str) and cell.startswith("=") and cell not in texts
     }
-    if typed.places != sheet.places:
+    if with_formulas.places != sheet.places:
         # The columns moved between the two reads, so it may be any of them.
         return {"", *sheet.header} if columns else set()
     return {sheet.header[column] if column < len(sheet.header) else "" for column in columns}
