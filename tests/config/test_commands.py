@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from funnels.models import Funnel
+from scheduling.actions import funnels as funnel_actions
 from tests.driver import FORM, PING, SAVE, UPLOAD
 
 CHECK = {"name": "check", "kind": "validate", "config": {"fields": {"amount": "number"}}}
@@ -79,6 +81,16 @@ def test_a_paused_funnel_stores_posts_until_it_is_resumed(sluice):
     sluice.command("resume_funnel", "leads")
     sluice.drain()
     assert sluice.table() == [{"id": 1}]
+
+
+@pytest.mark.parametrize("flags", [[], ["--until", "2999-01-01 09:00"]])
+def test_pausing_leaves_an_archived_funnel_archived(sluice, flags):
+    sluice.load(FORM, SAVE)
+    funnel_actions.pause(Funnel.objects.get(), None, archive=True)
+    assert "is archived, and stays so" in sluice.command("pause_funnel", "leads", *flags)
+    funnel = Funnel.objects.get()
+    assert (funnel.archived, funnel.paused_until) == (True, None)
+    assert sluice.post({"id": 1}).status_code == 404
 
 
 def test_wrong_input_exits_2_and_names_the_cause(leads):

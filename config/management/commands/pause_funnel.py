@@ -22,5 +22,9 @@ class Command(base.Command):
             found = dates.readings(until)
             if len(found) != 1 or (end := dates.as_moment(found[0], funnel.zone)) <= timezone.now():
                 raise base.wrong_input(_("--until needs a time in the future, as in '2027-03-01 09:00'."))
+        if funnel.archived:
+            # Pausing would take it out of the archive, and its webhooks would store posts again.
+            self.warn([_("“%(name)s” is archived, and stays so.") % {"name": funnel}])
+            return
         funnel_actions.pause(funnel, None, end)
         self.say(_("Paused."))
