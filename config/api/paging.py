@@ -7,7 +7,7 @@ from ninja import Schema
 from pydantic import Field
 
 from config.answers import Json
-from config.api.shapes import LARGEST_ID
+from config.ids import LARGEST_ID
 from storage.text import dumps
 
 # A page ends early once its items are this long as JSON.

@@ -14,7 +14,8 @@ from config.answers import Json
 from config.api import shapes
 from config.api.access import allowed, funnel_called
 from config.api.paging import Paging, page
-from config.api.shapes import ERRORS, LARGEST_ID
+from config.api.shapes import ERRORS
+from config.ids import LARGEST_ID
 from processors.failures import FailureClass
 from reliability import queue
 from reliability.models import QueueEntry

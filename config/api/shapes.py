@@ -5,8 +5,9 @@ from typing import Annotated, Any, Generic, TypeVar
 from ninja import Schema
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from config.ids import LARGEST_ID
+
 T = TypeVar("T")
-LARGEST_ID = 2**63 - 1
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
 Reason = Annotated[str, Field(max_length=500)]
 

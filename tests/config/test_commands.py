@@ -108,6 +108,7 @@ def test_wrong_input_exits_2_and_names_the_cause(leads):
         ("queue reprocess leads --set a=1", "--id"),
         (f"queue reprocess leads --id {entry} --set a", "FIELD=VALUE"),
         (f"queue reprocess leads --id {10**30}", "no open entry"),
+        (f"packets approve leads --id {10**30}", "not waiting or parked"),
         (f"queue dismiss leads --id {entry}", "--reason"),
         (f"queue confirm leads --id {entry}", "unknown"),
     ]:

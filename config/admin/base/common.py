@@ -17,11 +17,6 @@ OPERATE = "funnels.operate_funnel"
 SEE_RECORDS = "funnels.view_record"
 
 
-def as_id(text: str) -> int:
-    """An id from an address or a form; 0, which no row has, for anything else."""
-    return int(text) if text.isdecimal() and len(text) < 19 else 0
-
-
 def badge(text: object, tone: Tone) -> SafeString:
     return format_html('<span class="badge badge-{}">{}</span>', tone, text)
 

@@ -11,9 +11,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config import replay_wording
-from config.admin.base.common import OPERATE, SEE_RECORDS, allowed, as_id
+from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted
 from config.admin.records.timeline import changed
+from config.ids import as_id
 from funnels import replaying, tokens
 from funnels.graph import Graph
 from funnels.models import Funnel

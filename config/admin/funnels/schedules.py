@@ -5,10 +5,11 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.common import allowed, as_id, when
+from config.admin.base.common import allowed, when
 from config.admin.base.edit_guard import EditGuard
 from config.admin.base.editor import EditorAdmin, page_of, posted
 from config.admin.funnels.schedule_form import SwitchedScheduleForm, outlook
+from config.ids import as_id
 from funnels.models import Funnel
 from funnels.windows import WEEKDAYS
 from scheduling.models import Schedule

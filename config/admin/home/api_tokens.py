@@ -8,8 +8,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config.admin.base import once
-from config.admin.base.common import allowed, as_id, when
+from config.admin.base.common import allowed, when
 from config.admin.base.editor import posted
+from config.ids import as_id
 from config.models import ApiToken
 
 

@@ -10,10 +10,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import as_id
 from config.admin.base.navigation import may_open
 from config.admin.base.operations import key_hashes
 from config.admin.records.records import RecordAdmin, add_outcomes, glimpse
+from config.ids import as_id
 from funnels.models import Packet, Record
 from funnels.packets import Packets
 from reliability import search

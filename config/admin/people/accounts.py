@@ -7,7 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import allowed, as_id
+from config.admin.base.common import allowed
+from config.ids import as_id
 from config.people import lockouts, two_steps
 
 MANAGE = "auth.change_user"

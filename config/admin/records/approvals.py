@@ -11,10 +11,11 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import allowed, as_id, badge, link_to, when
+from config.admin.base.common import allowed, badge, link_to, when
 from config.admin.base.editor import posted
 from config.admin.base.operations import OperationsAdmin
 from config.admin.records import downloads
+from config.ids import LARGEST_ID, as_id
 from funnels import packets, parcels
 from funnels.models import Packet, Permit, Processor, State
 from funnels.packets import Packets
@@ -25,7 +26,6 @@ from scheduling.actions import packets as packet_actions
 
 PER_PAGE = 50
 MOST_COLUMNS = 30
-LARGEST_ID = 2**63 - 1
 VERBS = ("approve", "approve_all", "reject", "reject_all", "reject_outdated")
 
 

@@ -13,8 +13,9 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.common import allowed, as_id
+from config.admin.base.common import allowed
 from config.admin.base.editor import posted
+from config.ids import as_id
 from config.web.proxies import Handler
 from funnels.models import Funnel
 from reliability.alerts.people import name_of

@@ -12,9 +12,10 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.common import Tone, allowed, as_id, badge, link_to, when
+from config.admin.base.common import Tone, allowed, badge, link_to, when
 from config.admin.base.operations import FunnelFilter, OperationsAdmin, ProcessorFilter, history, short
 from config.admin.base.values import as_json
+from config.ids import as_id
 from funnels.models import Packet, Processor, Record, State
 from processors import registry
 from processors.contract import Send

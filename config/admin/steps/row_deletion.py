@@ -5,8 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import allowed, as_id
+from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of
+from config.ids import as_id
 from funnels.models import Funnel
 from storage.locks import Lock, locked
 from storage.text import digest, dumps

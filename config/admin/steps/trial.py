@@ -13,12 +13,13 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin.base.common import SEE_RECORDS, allowed, as_id
+from config.admin.base.common import SEE_RECORDS, allowed
 from config.admin.base.editor import EditorAdmin
 from config.admin.base.values import as_text
 from config.admin.funnels.schedules import chosen_funnel
 from config.admin.steps import trial_record
 from config.admin.steps.kind_settings import KindSettings
+from config.ids import as_id
 from funnels import samples
 from funnels.models import Funnel, Processor
 from processors import paths, registry

@@ -4,7 +4,7 @@ from django.contrib.auth.models import User
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import as_id
+from config.ids import as_id
 from config.management import base
 from config.models import ApiToken
 from storage.text import storable

@@ -4,6 +4,7 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config import answers
+from config.ids import possible_ids
 from config.management import base
 from funnels import packets
 from funnels.models import Funnel, State
@@ -29,7 +30,7 @@ class Command(base.Command):
         states = [options["state"]] if options["state"] else [State.WAITING, State.PARKED]
         chosen = packets.at([only] if only else funnel.processors.present(), *states)
         if ids:
-            chosen = chosen.filter(pk__in=ids)
+            chosen = chosen.filter(pk__in=possible_ids(ids))
             for missing in set(ids) - set(chosen.values_list("pk", flat=True)):
                 raise base.wrong_input(_("Packet %(id)s is not waiting or parked there.") % {"id": missing})
         if action == "list":

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from config import answers
+from config.ids import possible_ids
 from config.management import base
 from funnels.models import Funnel
 from processors.failures import FailureClass
@@ -84,7 +85,7 @@ def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
     if not ids:
         return funnel.entries.open()
     usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if replayable else [])]
-    entries = funnel.entries.filter(pk__in=[pk for pk in ids if 0 < pk < 2**63], status__in=usable)
+    entries = funnel.entries.filter(pk__in=possible_ids(ids), status__in=usable)
     for missing in set(ids) - set(entries.values_list("pk", flat=True)):
         raise base.wrong_input(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
     return entries
