@@ -1,1 +1,1 @@
-"""Signing in: a forgotten password, the second step, and an administrator's help with both."""
+"""Users, and signing in: a forgotten password, the second step, and an administrator's help with both."""

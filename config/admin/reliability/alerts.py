@@ -1,4 +1,4 @@
-"""Alerts, and the outbox."""
+"""Alerts: the list, each one's page, and "My alerts"."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.base.common import badge, link_to, when
 from config.admin.base.editor import posted
-from config.admin.base.operations import FunnelFilter, OperationsAdmin, short
+from config.admin.base.operations import FunnelFilter, OperationsAdmin
 from config.admin.reliability import handover
 from config.admin.reliability.contacts import AddressForm, ContactForm
 from funnels.models import Funnel
 from reliability.alerts import incidents, letters, people
-from reliability.models import Contact, Incident, Message
+from reliability.models import Contact, Incident
 
 
 def own(request: HttpRequest) -> QuerySet[Incident]:
@@ -168,49 +168,3 @@ class IncidentAdmin(OperationsAdmin):
             "may_operate": self.may_acknowledge(request).filter(pk=incident.pk).exists(),
             "hand_over": "" if people.can_be_mailed(incident.owner) else handover.offer(request, incident.owner),
         }
-
-
-@admin.register(Message)
-class MessageAdmin(OperationsAdmin):
-    heading = gettext_lazy("Outbox")
-    plural = gettext_lazy("outgoing messages")
-    when_empty = gettext_lazy("No messages here. Alerts and daily mails are listed, with whether they have gone.")
-    list_display = ["time", "user", "way", "about", "standing", "trouble"]
-    list_filter = ["channel"]
-    list_select_related = ["user"]
-    facts = ("standing", "user", "way", "time", "gone", "next_try", "attempts", "error", "alert")
-    page_template = "admin/reliability/message.html"
-
-    @admin.display(description=gettext_lazy("created"), ordering="id")
-    def time(self, message: Message) -> str:
-        return when(message.created_at)
-
-    @admin.display(description=gettext_lazy("sent"))
-    def gone(self, message: Message) -> str:
-        return when(message.sent_at)
-
-    @admin.display(description=gettext_lazy("next try"))
-    def next_try(self, message: Message) -> str:
-        return when(message.next_try_at)
-
-    @admin.display(description=gettext_lazy("channel"))
-    def way(self, message: Message) -> str:
-        return message.get_channel_display()
-
-    @admin.display(description=gettext_lazy("subject"))
-    def about(self, message: Message) -> str:
-        return short(message.subject)
-
-    @admin.display(description=gettext_lazy("error"))
-    def trouble(self, message: Message) -> str:
-        return short(message.error)
-
-    @admin.display(description=gettext_lazy("alert"))
-    def alert(self, message: Message) -> str:
-        return link_to(message.incident) if message.incident else ""
-
-    @admin.display(description=gettext_lazy("status"))
-    def standing(self, message: Message) -> str:
-        if message.sent_at:
-            return badge(_("Sent"), "good")
-        return badge(_("Not sent yet"), "warn" if message.error else "busy")
