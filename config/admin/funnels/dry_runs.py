@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy
 from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
 from config.admin.base.editor import EditorAdmin, posted
 from config.admin.records.timeline import changed
-from config.admin.steps import trial
+from config.admin.steps import sample_form
 from funnels import tokens, trace
 from funnels.graph import Graph
 from funnels.models import Funnel
@@ -19,7 +19,7 @@ from processors.paths import Data
 from scheduling import dry_run
 
 
-class DryRunForm(trial.SampleForm):
+class DryRunForm(sample_form.SampleForm):
     on = forms.ChoiceField(choices=[("records", "records"), ("sample", "sample")], initial="records")
     limit = forms.IntegerField(
         label=gettext_lazy("How many"), min_value=1, max_value=dry_run.MOST_RECORDS, initial=5, required=False
@@ -41,7 +41,7 @@ def urls(editor: EditorAdmin) -> list[URLPattern]:
         allowed(request, OPERATE)
         allowed(request, SEE_RECORDS)
         funnel = editor.find(request, object_id)
-        form = DryRunForm(posted(request), trial.recent(request, funnel), Graph(funnel))
+        form = DryRunForm(posted(request), sample_form.recent(request, funnel), Graph(funnel))
         context = {}
         if form.is_valid():
             given = form.cleaned_data
@@ -77,7 +77,7 @@ def _report(funnel: Funnel, result: dry_run.DryRun) -> dict[str, Any]:
 
 
 def _stop(visit: dry_run.Visit, *, first: bool) -> dict[str, Any]:
-    tables = [(_("Input"), trial.fields_of(visit.data))] if first else []
+    tables = [(_("Input"), sample_form.fields_of(visit.data))] if first else []
     if visit.sends is not None:
-        tables.append((_("What would be sent"), trial.fields_of(visit.sends)))
+        tables.append((_("What would be sent"), sample_form.fields_of(visit.sends)))
     return {"visit": visit, "changes": changed(trace.difference(visit.data, visit.output)), "tables": tables}

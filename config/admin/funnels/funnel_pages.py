@@ -47,7 +47,7 @@ class PauseForm(forms.Form):
         return until
 
 
-class SampleForm(forms.Form):
+class TestRecordForm(forms.Form):
     record = forms.Field(label=gettext_lazy("Record"), widget=MappingField(nested=True).widget)
 
     def clean_record(self) -> Any:
@@ -143,7 +143,7 @@ def test_record(pages: EditorAdmin, request: HttpRequest, object_id: str) -> Htt
         raise Http404
     if funnel.archived:
         return _refuse(request, funnel, _("“%(name)s” is archived, and takes no webhooks.") % {"name": funnel})
-    form = SampleForm(posted(request), initial={"record": sample(source, Graph(funnel))})
+    form = TestRecordForm(posted(request), initial={"record": sample(source, Graph(funnel))})
     if form.is_valid():
         try:
             admitted = events.arrive(source, [Arrival(form.cleaned_data["record"], "")])

@@ -10,7 +10,6 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from config.admin.base.common import SEE_RECORDS, allowed
@@ -19,64 +18,23 @@ from config.admin.base.values import as_text
 from config.admin.funnels.schedules import chosen_funnel
 from config.admin.steps import trial_record
 from config.admin.steps.kind_settings import KindSettings
+from config.admin.steps.sample_form import SampleForm, fields_of, postable
 from config.ids import as_id
 from funnels import samples
-from funnels.models import Funnel, Processor
+from funnels.models import Processor
 from processors import paths, registry
-from processors.contract import Item
-from processors.paths import Data
-from processors.widgets import Column, MappingWidget
 from scheduling import dry_run
 from storage.text import dumps
 
-# A longer sample would post more fields than Django takes.
-MOST_ROWS = 200
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESERVED = {"meta", "record", "true", "false", "nil", "null", "empty", "blank", "now", "today"}
 _RESERVED |= {"and", "or", "not", "in", "if", "else", "contains", "with", "for", "as", "required"}
-
-
-class SampleForm(forms.Form):
-    """A record as rows. A cell that is left as it was keeps its type."""
-
-    sample = forms.Field(
-        required=False,
-        widget=MappingWidget(
-            [Column("name", gettext_lazy("Field")), Column("value", gettext_lazy("Value"))], nested=True
-        ),
-    )
-
-    def __init__(self, data: Any, recent: Data) -> None:
-        super().__init__(data, initial={"sample": recent})
-        self.fields["sample"].widget.stored = recent
-
-    def clean_sample(self) -> Data:
-        if not isinstance(sample := self.cleaned_data["sample"] or {}, dict):
-            raise forms.ValidationError(_("Give the sample as rows."))
-        if not all(all(names) for names, _value in paths.leaves(sample)):
-            raise forms.ValidationError(_("A value has no name."))
-        return sample
-
-
-def recent(request: HttpRequest, funnel: Funnel) -> Data:
-    """Records are only for those who may see them."""
-    return _shown(samples.recent(funnel)) if request.user.has_perm(SEE_RECORDS) else {}
 
 
 def _places(after: Iterable[str]) -> list[samples.Place]:
     """`after` holds the values of "Comes after"."""
     places = [value.partition(".") for value in after]
     return [(as_id(number), branch) for number, _dot, branch in places]
-
-
-def _shown(record: Item | None) -> Data:
-    """As many of its fields as a form can post."""
-    data = record.data if record else {}
-    kept, rows = {}, 0
-    for name, value in data.items():
-        if rows + (size := len(paths.leaves({name: value}))) <= MOST_ROWS:
-            kept[name], rows = value, rows + size
-    return kept
 
 
 def expression(data: Any, names: tuple[str, ...]) -> str:
@@ -109,14 +67,6 @@ def panel(processor: Processor) -> dict[str, Any]:
     return {"beside_form": "admin/steps/trial.html", "try_url": f"{reverse('admin:funnels_processor_try')}?{query}"}
 
 
-def fields_of(data: Any, before: Any = None) -> list[tuple[str, str, bool]]:
-    """Each plain value's name and text, and whether it differs from `before`."""
-    old = dict(paths.leaves(data if before is None else before))
-    return [
-        (".".join(names), as_text(leaf), old.get(names, paths.MISSING) != leaf) for names, leaf in paths.leaves(data)
-    ]
-
-
 def urls(editor: EditorAdmin) -> list[URLPattern]:
     def view(request: HttpRequest) -> HttpResponse:
         if "processor" in request.GET:
@@ -139,13 +89,13 @@ def _try(request: HttpRequest, processor: Processor) -> dict[str, Any]:
     context: dict[str, Any] = {}
     if "sample-name" in request.POST:
         record = trial_record.unpinned(request.POST.get("sample-pin", "")) or _latest(request, processor).item
-        form = SampleForm(request.POST, _shown(record))
+        form = SampleForm(request.POST, postable(record))
         if not form.is_valid():
             return {"problems": _problems(form)}
         data = form.cleaned_data["sample"]
     else:
         record, note = _latest(request, processor)
-        data = _shown(record)
+        data = postable(record)
         pin = trial_record.pinned(replace(record, data=data)) if record else ""
         context = {"sample_form": SampleForm(None, data), "record": record, "note": note, "pin": pin}
         context["left_out"] = [name for name in record.data if name not in data] if record else []

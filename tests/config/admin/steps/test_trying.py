@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.urls import reverse
 
-from config.admin.steps import trial, trial_record
+from config.admin.steps import sample_form, trial, trial_record
 from funnels.models import Processor, Record
 from processors import paths, registry
 from processors.contract import Item
@@ -175,6 +175,6 @@ def test_a_source_is_tried_on_its_own_record_with_what_came_with_it(sluice, web)
 
 def test_what_a_large_record_is_tried_without_is_named(sluice, web):
     funnel = sluice.load(FORM)
-    sluice.post({"id": 1, "lines": list(range(trial.MOST_ROWS))})
+    sluice.post({"id": 1, "lines": list(range(sample_form.MOST_ROWS))})
     sluice.drain()
     assert "the try is without: lines." in typing(web, funnel, "set", "form").text
