@@ -11,6 +11,8 @@ from django.utils.translation import gettext as _
 
 MEGABYTE = 1024 * 1024
 LIMIT_WITH_FILES = 100 * MEGABYTE
+# How many levels a posted record may have.
+DEEPEST = 32
 MULTIPART = "multipart/form-data"
 FORM_TYPES = ("application/x-www-form-urlencoded", "text/plain", "")
 

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from mimetypes import guess_extension
 from typing import Any
@@ -16,15 +15,14 @@ from django.utils.http import parse_header_parameters
 from django.utils.translation import gettext as _
 
 from config.web import bodies
-from config.web.bodies import TooLarge, Unreadable
+from config.web.bodies import DEEPEST, TooLarge, Unreadable
+from config.web.form_fields import nest
 from processors import charsets, kept_files, xml_data
 from processors.kept_files import File
 from processors.paths import Data
 from storage.text import parse
 
-DEEPEST = 32
 MOST_FIELDS = 10_000
-_BRACKETED = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
 _PING = re.compile(rb"\s*(?:test=test|webhook_id=\d+)\s*")
 
 
@@ -44,9 +42,9 @@ def records(request: HttpRequest, body: bytes, *, keep_files: bool = False) -> t
     content_type, disposition = request.content_type or "", request.headers.get("Content-Disposition", "")
     charset = (request.content_params or {}).get("charset", "")
     if content_type == bodies.MULTIPART:
-        return [_nest(_multipart(request, body, charset, keep_files))], False
+        return [nest(_multipart(request, body, charset, keep_files))], False
     if keep_files and bodies.may_hold_files(content_type, disposition):
-        return [_nest([("file", _whole_file(body, content_type, disposition))])], False
+        return [nest([("file", _whole_file(body, content_type, disposition))])], False
     if is_xml(request, body, keep_files=keep_files):
         return [_from_xml(_decode(body, charset).lstrip() if charset else body.lstrip())], False
     text = _decode(body, charset).strip()
@@ -60,7 +58,7 @@ def records(request: HttpRequest, body: bytes, *, keep_files: bool = False) -> t
         pairs = parse_qsl(body.strip().decode("latin-1"), True, encoding="latin-1", max_num_fields=MOST_FIELDS)
     except ValueError:
         raise Unreadable(_("The form has too many fields.")) from None
-    return [_nest((_recode(name, charset), _recode(value, charset)) for name, value in pairs)], False
+    return [nest((_recode(name, charset), _recode(value, charset)) for name, value in pairs)], False
 
 
 def is_xml(request: HttpRequest, body: bytes, *, keep_files: bool) -> bool:
@@ -174,46 +172,3 @@ def _multipart(request: HttpRequest, body: bytes, charset: str, keep_files: bool
     if keep_files and f"--{(request.content_params or {}).get('boundary')}--".encode() not in body:
         raise Unreadable(_("The multipart body is cut short."))
     return pairs
-
-
-def _nest(pairs: Iterable[tuple[str, Any]]) -> Data:
-    """`a[b]=1` is an object, `a[]=1` and a repeated `a` are lists. No value is ever dropped."""
-    root: Data = {}
-    for name, value in pairs:
-        match = _BRACKETED.fullmatch(name)
-        path = [match[1], *match[2][1:-1].split("][")] if match else [name]
-        if len(path) > DEEPEST:
-            raise Unreadable(_("A record is nested more than 32 deep."))
-        branch = root
-        for depth, step in enumerate(path):
-            step = step or (str(len(branch)) if depth else step)
-            if depth == len(path) - 1:
-                _put(branch, step, value)
-            else:
-                if not isinstance(branch.setdefault(step, _Branch()), _Branch):
-                    branch[step] = _Branch({"0": branch[step]})
-                branch = branch[step]
-    return {name: _finished(value) for name, value in root.items()}
-
-
-class _Branch(dict[str, Any]):
-    pass
-
-
-def _put(branch: Data, name: str, value: Any) -> None:
-    if name not in branch:
-        branch[name] = value
-        return
-    if not isinstance(branch[name], _Branch):
-        branch[name] = _Branch({"0": branch[name]})
-    _put(branch[name], str(len(branch[name])), value)
-
-
-def _finished(value: Any) -> Any:
-    """Numbered branches become lists. Files are stored only now, when nothing is left that could refuse the post."""
-    if isinstance(value, File):
-        return kept_files.keep(value.name, value.type, value.content)
-    if not isinstance(value, _Branch):
-        return value
-    members = {name: _finished(inner) for name, inner in value.items()}
-    return list(members.values()) if list(members) == [str(n) for n in range(len(members))] else members
