@@ -17,7 +17,7 @@ from django.utils.translation import gettext as _
 
 from config.backup import archive, keys, making
 from config.backup.archive import Archive, Manifest, Unusable
-from config.server import upgrades
+from config.server import home_lock, upgrades
 from funnels import sealing
 from funnels.models import Funnel, Run, Status
 from reliability import health
@@ -34,7 +34,7 @@ MARK_PATIENCE = timedelta(seconds=15)
 
 def restore(path: Path, say: making.Say, *, force: bool = False) -> tuple[Manifest, int]:
     """Returns what was restored, and how many of its secrets no key here can read."""
-    with archive.reading(path) as backup, upgrades.using_home(alone=True):
+    with archive.reading(path) as backup, home_lock.using_home(alone=True):
         schema.refuse_newer()
         present = schema.models_after(schema.applied())
         occupied = any(present[name]._base_manager.exists() for name in PEOPLES_WORK if name in present)
@@ -45,7 +45,7 @@ def restore(path: Path, say: making.Say, *, force: bool = False) -> tuple[Manife
                 _("Workers are alive. Stop them on every host, give their runs a minute to end, and try again.")
             )
         if occupied:
-            safety = upgrades.keepsake("before-restore", ".zip")
+            safety = upgrades.new_backup_path("before-restore", ".zip")
             making.make(safety, say)
             say(_("What was here is kept in %(path)s.") % {"path": safety})
         # SQLite changes its schema inside a transaction only if this was said before it began.
@@ -135,7 +135,7 @@ def _put_files(backup: Archive, say: making.Say) -> None:
             if path.is_file() and _checksum(path) == backup.manifest.sha256[file.member]:
                 continue
             if not aside:
-                aside = upgrades.keepsake("replaced-files")
+                aside = upgrades.new_backup_path("replaced-files")
                 say(_("Files that differ from the backup's are moved to %(path)s.") % {"path": aside})
             (aside / file.path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, aside / file.path)

@@ -1,9 +1,7 @@
-"""Migrating safely, and keeping `restore` apart from a running Sluice."""
+"""Migrating, with a copy of the SQLite file made first."""
 
-import fcntl
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from django.conf import settings
@@ -29,7 +27,7 @@ def migrate() -> Path | None:
 
 def _copy_sqlite() -> Path:
     try:
-        path = keepsake("before-upgrade", ".sqlite3")
+        path = new_backup_path("before-upgrade", ".sqlite3")
         with private.replacing(path) as draft, closing(sqlite3.connect(draft.name)) as copy:
             connection.connection.backup(copy)
     except (OSError, sqlite3.Error) as error:
@@ -38,24 +36,8 @@ def _copy_sqlite() -> Path:
     return path
 
 
-def keepsake(name: str, suffix: str = "") -> Path:
+def new_backup_path(name: str, suffix: str = "") -> Path:
     """A new name in the home's `backups/`."""
     folder: Path = settings.SLUICE_HOME / "backups"
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder / f"{name}-{timezone.now():%Y%m%dT%H%M%S.%fZ}{suffix}"
-
-
-@contextmanager
-def using_home(*, alone: bool = False) -> Iterator[None]:
-    """`serve`, `work` and `tick` share the home. `restore` needs it alone."""
-    path = settings.SLUICE_HOME / "running.lock"
-    path.touch(mode=0o600)
-    with path.open("a+") as lock:
-        try:
-            fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            running = _("Sluice is running in this home. Stop `serve`, `work` and `tick` first.")
-            raise Refused(
-                running if alone else _("A backup is being restored. Try again when that has ended.")
-            ) from None
-        yield

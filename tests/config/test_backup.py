@@ -21,7 +21,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from config.backup import restoring
-from config.server import upgrades
+from config.server import home_lock, upgrades
 from funnels.models import Funnel, Processor, Run
 from processors import kept_files
 from processors.models import Connection, KeptFile, Table, Upload, UploadChunk
@@ -231,9 +231,9 @@ def test_a_restore_that_fails_halfway_leaves_the_database_as_it_was(sluice, file
 
 def test_restore_and_a_running_sluice_keep_apart(sluice, file, monkeypatch):
     sluice.command("backup", file)
-    with upgrades.using_home():
+    with home_lock.using_home():
         assert "is running" in sluice.command("restore", file, "--force", status=1)
-    with upgrades.using_home(alone=True):
+    with home_lock.using_home(alone=True):
         assert "being restored" in sluice.command("tick", status=1)
     if connection.vendor == "postgresql":
         Mark.touch("workers")

@@ -7,7 +7,7 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config.management import base
-from config.server import draining, first_start, resting, upgrades, web_server
+from config.server import draining, first_start, home_lock, resting, upgrades, web_server
 from funnels import sealing
 from processors import keyring
 from scheduling.triggers import intake
@@ -24,7 +24,7 @@ class Command(base.Command):
         parser.add_argument("--port", type=int, default=8000, metavar="P")
         parser.add_argument("--no-workers", action="store_true", help="leave the work to `work` or `tick --drain`")
 
-    @upgrades.using_home()
+    @home_lock.using_home()
     def handle(self, demo: bool, host: str, port: int, no_workers: bool, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         first_start.assume_address(host, port)

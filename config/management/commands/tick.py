@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from config.management import base
-from config.server import upgrades
+from config.server import home_lock
 from scheduling.periodic import every_minute
 from storage import schema
 
@@ -14,7 +14,7 @@ class Command(base.Command):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--drain", action="store_true", help="also do all the work that is due, in this process")
 
-    @upgrades.using_home()
+    @home_lock.using_home()
     def handle(self, drain: bool, **options: Any) -> None:
         schema.refuse_newer()
         every_minute.tick(drain=drain)

@@ -4,7 +4,7 @@ from typing import Any
 from django import db
 
 from config.management import base
-from config.server import upgrades
+from config.server import home_lock
 from processors import keyring
 from scheduling.workers import preloading, supervisor
 from storage import schema
@@ -14,7 +14,7 @@ class Command(base.Command):
     help = "Run the supervised workers until stopped."
     requires_system_checks = "__all__"
 
-    @upgrades.using_home()
+    @home_lock.using_home()
     def handle(self, **options: Any) -> None:
         stop = supervisor.stop_on_signals()
         preloading.preload()
