@@ -1,6 +1,5 @@
 """A funnel as its file. Defaults are left out, and secrets always."""
 
-from collections.abc import Mapping
 from datetime import datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -9,15 +8,13 @@ import yaml
 from django.contrib.auth.models import User
 from django.db import models
 
-from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS
+from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, Groups
 from config.funnel_file.forms import FunnelForm, ProcessorForm, ScheduleForm
 from funnels.graph import Graph
 from funnels.models import Funnel, Processor
 from processors.models import Connection
 from processors.values import spans
 from scheduling.models import Schedule
-
-Groups = Mapping[str, Mapping[str, str]]
 
 
 def document(funnel: Funnel) -> dict[str, Any]:

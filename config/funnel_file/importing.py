@@ -1,33 +1,27 @@
 """Creating or updating a funnel from its file, all or nothing."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from django import forms
 from django.contrib.auth.models import User
-from django.db import models, transaction
+from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, needs, parsing, tables
+from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, Section, needs, parsing, tables
 from config.funnel_file.forms import ConnectionForm, FunnelForm, ProcessorForm, ScheduleForm
 from config.funnel_file.parsing import filled, is_nothing
+from config.funnel_file.sections import as_section, form_values, inside, known_kind, valid_form
 from funnels.graph import Graph
 from funnels.models import Branch, Funnel, Processor, Version
 from processors import inline_secrets, registry
-from processors.failures import Broken
-from processors.forms import SettingsError, bind, refuse_unknown, suggestion
+from processors.forms import SettingsError, refuse_unknown, suggestion
 from processors.models import Connection
 from scheduling import consequences
 from scheduling.actions import editing
 from scheduling.models import Schedule
 from scheduling.triggers import schedules
-
-Section = dict[str, Any]
-Groups = Mapping[str, Mapping[str, str]]
 
 
 class Trust(Enum):
@@ -69,7 +63,7 @@ def import_document(
     With `restoring`, the funnel and its processors are found by that version's ids before their names.
     `keys` has what a `<secret>` stands for, where none is stored.
     """
-    document = _section(document)
+    document = as_section(document)
     if (version := str(document.pop("format", FORMAT))) != str(FORMAT):
         raise SettingsError(_("This release reads format 1, not “%(format)s”.") % {"format": version}, "format")
     keys, warnings = keys or {}, []
@@ -80,23 +74,23 @@ def import_document(
             warnings += lacking.warnings()
         funnel, created = _save_funnel(document, replace, restoring)
         with editing.editing(funnel), timezone.override(funnel.zone):
-            with _inside("connections"):
-                for name, section in _section(document.get("connections", "")).items():
-                    with _inside(name):
-                        warnings += _save_connection(funnel, name, _section(section), trust, keys)
-            with _inside("processors"):
+            with inside("connections"):
+                for name, section in as_section(document.get("connections", "")).items():
+                    with inside(name):
+                        warnings += _save_connection(funnel, name, as_section(section), trust, keys)
+            with inside("processors"):
                 # In a file for a funnel that has steps, an empty list is more likely a mistake than a wish.
                 is_empty = document.get("processors") == [] and (restoring or not funnel.processors.present().exists())
-                sections = {} if is_empty else _sections(document.get("processors"))
+                sections = {} if is_empty else _processor_sections(document.get("processors"))
                 warnings += _save_processors(funnel, sections, force, restoring, keys)
                 warnings += tables.make_missing(funnel)
-            with _inside("schedule"):
+            with inside("schedule"):
                 _save_schedule(funnel, document.get("schedule", ""))
     return Imported(funnel, created, warnings + Graph(funnel).warnings())
 
 
 def _save_funnel(document: Section, replace: bool, restoring: Version | None) -> tuple[Funnel, bool]:
-    values = _flat(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
+    values = form_values(document, FunnelForm, FUNNEL_GROUPS, ["connections", "processors", "schedule"])
     values = {"name": values.get("slug", ""), **filled(values)}
     for role in ("owner", "deputy"):
         if isinstance(name := values.get(role), str) and not is_nothing(name):
@@ -108,7 +102,7 @@ def _save_funnel(document: Section, replace: bool, restoring: Version | None) ->
         stored = Funnel.objects.get(pk=restoring.funnel_id)
     elif stored and not replace:
         raise SettingsError(_("The funnel “%(name)s” already has this slug.") % {"name": stored}, "slug")
-    funnel: Funnel = _bound(FunnelForm, values, stored or Funnel(), FUNNEL_GROUPS).instance
+    funnel: Funnel = valid_form(FunnelForm, values, stored or Funnel(), FUNNEL_GROUPS).instance
     editing.save_funnel(funnel)
     return funnel, stored is None
 
@@ -117,7 +111,7 @@ def _save_connection(funnel: Funnel, name: str, section: Section, trust: Trust, 
     """Returns its warnings."""
     stored = Connection.objects.filter(name=name).first()
     # A connection is shared, so what the file leaves out stays as it is.
-    kind = _kind(section.pop("kind", stored.kind if stored else ""), registry.services())
+    kind = known_kind(section.pop("kind", stored.kind if stored else ""), registry.services())
     if stored and stored.kind != kind:
         raise SettingsError(_("It already exists, with the kind %(kind)s.") % {"kind": stored.kind}, "kind")
     if not stored and trust == Trust.USE:
@@ -129,7 +123,7 @@ def _save_connection(funnel: Funnel, name: str, section: Section, trust: Trust, 
         "name": parsing.quoted(name),
         "calls_per_second": section.pop("calls_per_second", connection.calls_per_second),
     }
-    _bound(ConnectionForm, shared, connection)
+    valid_form(ConnectionForm, shared, connection)
     before, stored_keys = connection.config, connection.inline_keys
     given = {name: value for name, value in before.items() if name not in section} | filled(section)
     whole = connection.with_stored_secrets(given)
@@ -154,13 +148,13 @@ def _save_connection(funnel: Funnel, name: str, section: Section, trust: Trust, 
     return []
 
 
-def _sections(listed: Any) -> dict[str, Section]:
+def _processor_sections(listed: Any) -> dict[str, Section]:
     if not isinstance(listed, list) or not listed:
         raise SettingsError(_("Expected a list of processors, each with a name and a kind."))
     sections: dict[str, Section] = {}
     for number, entry in enumerate(listed, 1):
-        with _inside(f"#{number}"):
-            section = _section(entry)
+        with inside(f"#{number}"):
+            section = as_section(entry)
             if not isinstance(name := section.get("name"), str) or not name.strip():
                 raise SettingsError(_("It has no name."))
         if sections.setdefault(name.strip(), section) is not section:
@@ -193,21 +187,21 @@ def _save_processors(
     warnings = []
     for order, (name, section) in enumerate(sections.items(), 1):
         saved[name].offered_keys = keys.get((needs.PROCESSORS, name), {})
-        with _inside(name):
+        with inside(name):
             warnings += _save_processor(saved[name], section, order)
     for name, section in sections.items():
-        with _inside(name, "after"):
+        with inside(name, "after"):
             editing.set_parents(saved[name], _parents(section.get("after"), saved))
     Graph(funnel).check()
     return warnings
 
 
 def _save_processor(processor: Processor, section: Section, order: int) -> list[str]:
-    values = _flat(section, ProcessorForm, PROCESSOR_GROUPS, ["kind", "config", "after", "was"])
-    processor.kind, processor.order = _kind(section.get("kind", ""), registry.kinds()), order
-    _bound(ProcessorForm, values, processor, PROCESSOR_GROUPS)
-    with _inside("config"):
-        refuse_unknown(config := _section(section.get("config", "")), processor.settings_form.base_fields)
+    values = form_values(section, ProcessorForm, PROCESSOR_GROUPS, ["kind", "config", "after", "was"])
+    processor.kind, processor.order = known_kind(section.get("kind", ""), registry.kinds()), order
+    valid_form(ProcessorForm, values, processor, PROCESSOR_GROUPS)
+    with inside("config"):
+        refuse_unknown(config := as_section(section.get("config", "")), processor.settings_form.base_fields)
         given = processor.with_stored_secrets(filled(config))
         return editing.save_processor(processor, processor.settings_form.parse(given))
 
@@ -232,58 +226,9 @@ def _save_schedule(funnel: Funnel, section: Any) -> None:
         return
     schedule = Schedule.objects.filter(funnel=funnel).first() or Schedule()
     schedule.funnel = funnel
-    values = _section(section)
+    values = as_section(section)
     if not values.get("at") and not values.get("every_minutes"):
         refuse_unknown(values, ScheduleForm.base_fields)
         raise SettingsError(_("Say when it first fires, as in `at: 09:00`."))
-    form = _bound(ScheduleForm, values, schedule)
+    form = valid_form(ScheduleForm, values, schedule)
     schedules.save(schedule, again_today=form.cleaned_data["again_today"])
-
-
-def _flat(section: Section, form: type[forms.ModelForm], groups: Groups, others: list[str]) -> Section:
-    """The values for `form`, with the groups opened up and the `others` left out."""
-    grouped = {field for group in groups.values() for field in group.values()}
-    plain = [name for name in form.base_fields if name not in grouped]
-    refuse_unknown(section, [*plain, *groups, *others])
-    values = {name: section[name] for name in plain if name in section}
-    for title, group in groups.items():
-        with _inside(title):
-            refuse_unknown(members := _section(section.get(title, "")), group)
-            values |= {group[name]: value for name, value in members.items()}
-    return values
-
-
-def _bound(form: Any, values: Section, instance: models.Model, groups: Groups | None = None) -> Any:
-    """A valid form that has filled `instance`. What `values` leaves out goes back to its default."""
-    defaults = forms.model_to_dict(type(instance)(), list(form.base_fields))
-    refuse_unknown(values, form.base_fields)
-    try:
-        return bind(form, filled(values), defaults, instance=instance)
-    except SettingsError as error:
-        places = {field: (title, key) for title, group in (groups or {}).items() for key, field in group.items()}
-        raise SettingsError(error.message, *places.get("".join(error.place), error.place)) from None
-
-
-def _kind(name: Any, known: Mapping[str, object]) -> str:
-    if not isinstance(name, str) or name not in known:
-        problem = _("Unknown kind “%(name)s”.") % {"name": name} if name else _("It has no kind.")
-        raise SettingsError(problem + suggestion(str(name), known), "kind")
-    return name
-
-
-def _section(value: Any) -> Section:
-    if is_nothing(value):
-        return {}
-    if not isinstance(value, dict):
-        raise SettingsError(_("Expected names with their values, as {name: value}."))
-    return dict(value)
-
-
-@contextmanager
-def _inside(*place: str) -> Iterator[None]:
-    try:
-        yield
-    except SettingsError as error:
-        raise type(error)(error.message, *place, *error.place) from None
-    except Broken as error:
-        raise SettingsError(error.message, *place) from None

@@ -8,14 +8,13 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.utils.translation import gettext as _
 
-from config.funnel_file import parsing
+from config.funnel_file import Section, parsing
 from funnels.models import Processor
 from processors import inline_secrets, paths, registry, variables
 from processors.failures import Broken
 from processors.forms import SettingsError
 from processors.models import Configured, Connection
 
-Section = dict[str, Any]
 CONNECTIONS, PROCESSORS = "connections", "processors"
 # For a connection or a step, as (CONNECTIONS, its name): what each `<secret>` in its settings stands for.
 Keys = Mapping[tuple[str, str], Mapping[str, str]]
