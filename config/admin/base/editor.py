@@ -14,9 +14,16 @@ from django.utils.html import conditional_escape
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from config.ids import as_id
+from funnels.models import Funnel
+
 
 def page_of(thing: Any, view: str = "change") -> str:
     return reverse(f"admin:{thing._meta.app_label}_{thing._meta.model_name}_{view}", args=[thing.pk])
+
+
+def chosen_funnel(request: HttpRequest) -> Funnel | None:
+    return Funnel.objects.filter(pk=as_id(request.GET.get("funnel", ""))).first()
 
 
 def posted(request: HttpRequest) -> QueryDict | None:

@@ -26,6 +26,11 @@ def as_typed(value: Any) -> str:
     return _LINE_END.sub("\n", storable(as_text(value)))
 
 
+def change_rows(changes: dict[str, list[Any]]) -> list[tuple[str, ...]]:
+    """Each field's name, with its text before and after."""
+    return [(name, *map(as_text, pair)) for name, pair in changes.items()]
+
+
 def field_for(path: tuple[str, ...], value: Any) -> forms.CharField:
     text = as_typed(value)
     widget = forms.Textarea({"rows": 3}) if "\n" in text else forms.TextInput()

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
 from config.admin.base.editor import EditorAdmin, posted
-from config.admin.records.timeline import changed
+from config.admin.base.values import change_rows
 from config.admin.steps import sample_form
 from funnels import tokens, trace
 from funnels.graph import Graph
@@ -80,4 +80,4 @@ def _stop(visit: dry_run.Visit, *, first: bool) -> dict[str, Any]:
     tables = [(_("Input"), sample_form.fields_of(visit.data))] if first else []
     if visit.sends is not None:
         tables.append((_("What would be sent"), sample_form.fields_of(visit.sends)))
-    return {"visit": visit, "changes": changed(trace.difference(visit.data, visit.output)), "tables": tables}
+    return {"visit": visit, "changes": change_rows(trace.difference(visit.data, visit.output)), "tables": tables}

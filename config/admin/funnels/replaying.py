@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 from config import replay_wording
 from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted
-from config.admin.records.timeline import changed
+from config.admin.base.values import change_rows
 from config.ids import as_id
 from funnels import replaying, tokens
 from funnels.graph import Graph
@@ -102,7 +102,7 @@ def _report(funnel: Funnel, request: choosing.Request, foreseen: Preview) -> dic
             "step": each.step,
             "figures": replay_wording.figures(each),
             "fields": each.fields.most_common(MOST_FIELDS),
-            "examples": [(example, changed(example.changes)) for example in each.examples],
+            "examples": [(example, change_rows(example.changes)) for example in each.examples],
             "more": each.changed + each.new + each.resent - len(each.examples),
         }
         for each in foreseen.steps

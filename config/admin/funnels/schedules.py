@@ -7,9 +7,8 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.base.common import allowed, when
 from config.admin.base.edit_guard import EditGuard
-from config.admin.base.editor import EditorAdmin, page_of, posted
+from config.admin.base.editor import EditorAdmin, chosen_funnel, page_of, posted
 from config.admin.funnels.schedule_form import SwitchedScheduleForm, outlook
-from config.ids import as_id
 from funnels.models import Funnel
 from funnels.windows import WEEKDAYS
 from scheduling.models import Schedule
@@ -31,10 +30,6 @@ def summary(schedule: Schedule) -> str:
 
 def next_slot(schedule: Schedule | None) -> str:
     return when(schedule.next_slot, schedule.zone) if schedule and not schedule.funnel.paused else "-"
-
-
-def chosen_funnel(request: HttpRequest) -> Funnel | None:
-    return Funnel.objects.filter(pk=as_id(request.GET.get("funnel", ""))).first()
 
 
 @admin.register(Schedule)

@@ -7,7 +7,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from config.admin.base.common import Tone, badge, when
-from config.admin.base.values import as_text
+from config.admin.base.values import as_text, change_rows
 from reliability.evidence.calls import Call
 from reliability.evidence.decisions import Decision
 from reliability.evidence.story import Told
@@ -16,14 +16,10 @@ from reliability.models import Purpose
 LONGEST_VALUE = 300
 
 
-def changed(changes: dict[str, list[Any]]) -> list[tuple[str, ...]]:
-    return [(name, *map(as_text, pair)) for name, pair in changes.items()]
-
-
 def events(told: Told, zone: tzinfo) -> list[dict[str, Any]]:
     """In the order in which they happened."""
     found: list[tuple[datetime, dict[str, Any]]] = []
-    found += [(act.at, {"act": act, "changes": changed(act.changes)}) for act in told.acts]
+    found += [(act.at, {"act": act, "changes": change_rows(act.changes)}) for act in told.acts]
     for at, call in told.calls:
         found.append((at, {"call": call, "purpose": Purpose(call.purpose).label, "result": _result(call)}))
     found += [(datetime.fromisoformat(each["at"]), {"error": each["error"]}) for each in told.stop.packet.errors or []]

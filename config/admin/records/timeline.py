@@ -8,8 +8,8 @@ from django.utils.translation import gettext as _
 
 from config.admin.base.common import badge, when
 from config.admin.base.editor import page_of
+from config.admin.base.values import change_rows
 from config.admin.records import approvals, evidence
-from config.admin.records.evidence import changed as changed
 from config.admin.records.packets import packet_badge, packet_tone
 from funnels import trace, trail_queries
 from funnels.models import UNFINISHED, Branch, Packet, Permit, Reason, Record, State
@@ -52,7 +52,7 @@ def context(record: Record) -> dict[str, Any]:
                 "time": when(packet.finished_at or packet.created_at, zone),
                 "origin": _origin(stop, parent, below[parent.pk]) if parent else "",
                 "explanation": _explanation(stop, record),
-                "changes": changed(stop.changes),
+                "changes": change_rows(stop.changes),
                 "failures": len(packet.errors or []),
                 "decision": evidence.decision(told[packet.pk].decision),
                 "events": evidence.events(told[packet.pk], zone),

@@ -12,8 +12,7 @@ from django.utils.translation import gettext as _
 
 from config.admin.base.common import allowed
 from config.admin.base.edit_guard import EditGuard
-from config.admin.base.editor import EditorAdmin, page_of, posted, section
-from config.admin.funnels.schedules import chosen_funnel
+from config.admin.base.editor import EditorAdmin, chosen_funnel, page_of, posted, section
 from config.admin.steps import kind_layout, trial
 from config.admin.steps.kind_settings import KindSettings
 from config.admin.steps.processor_forms import ParentsForm, RemovalForm, branch_label, parents_without, place_query
