@@ -14,6 +14,7 @@ from config.people import models as people  # noqa: F401 (they are this app's mo
 
 # A token's use is noted this seldom, so that reading through the API is not a write each time.
 NOTE_USE_EVERY = timedelta(hours=1)
+MOST_TOKEN_DAYS = 3660
 
 
 def _hash(secret: str) -> str:

@@ -28,6 +28,8 @@ OPERATOR = [
 ]
 # What an import or a restore may do to a funnel.
 REBUILD = ["funnels.change_funnel", *_rights(["funnels.processor", "scheduling.schedule"], "add", "change", "delete")]
+# Importing or duplicating may also make a new one.
+IMPORT = ["funnels.add_funnel", *REBUILD]
 BUILDER = [
     *OPERATOR,
     *REBUILD,

@@ -50,7 +50,8 @@ def export_funnel(request: HttpRequest, slug: str) -> Json:
 @router.put("/funnels/{slug}", response={frozenset({200, 201}): shapes.Imported, **ERRORS}, openapi_extra=FILE_AS_BODY)
 def import_funnel(request: HttpRequest, slug: str, force: bool = False) -> Status[Json]:
     """Create or update it from a funnel file, all or nothing. `force` confirms dropping idempotency keys."""
-    user, document = allowed(request, "funnels.add_funnel", *roles.REBUILD), parsing.parse(request.body)
+    user = allowed(request, *roles.IMPORT)
+    document = parsing.parse(request.body)
     if isinstance(document, dict) and document.setdefault("slug", slug) != slug:
         raise HttpError(400, _("The file's slug is not the one in the address."))
     with consequences.collected() as heard:

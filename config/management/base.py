@@ -14,8 +14,6 @@ from django import db
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils.translation import gettext as _
 
-from config.answers import CHUNK as CHUNK
-from config.answers import iso as iso
 from funnels.models import Funnel, Processor
 from processors.failures import Failure
 from processors.forms import SettingsError, suggestion
@@ -112,7 +110,12 @@ def find_funnel(slug: str) -> Funnel:
 
 
 def find_processor(funnel: Funnel, name: str | None) -> Processor | None:
+    """For an optional `--processor`."""
+    return None if name is None else step_called(funnel, name)
+
+
+def step_called(funnel: Funnel, name: str) -> Processor:
     known = {each.name: each for each in funnel.processors.present()}
-    if name is not None and name not in known:
+    if name not in known:
         raise wrong_input(_("There is no processor “%(name)s”.") % {"name": name} + suggestion(name, known))
-    return None if name is None else known[name]
+    return known[name]

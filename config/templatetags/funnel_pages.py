@@ -3,7 +3,8 @@ from typing import Any
 from django import template
 from django.http import HttpRequest
 
-from config.admin.funnels import funnel_tabs, transfers
+from config import roles
+from config.admin.funnels import funnel_tabs
 
 register = template.Library()
 
@@ -17,5 +18,4 @@ def funnel_head(context: template.Context) -> dict[str, Any]:
 
 @register.filter
 def may_import(request: HttpRequest) -> bool:
-    """Duplicating takes the same rights."""
-    return request.user.has_perms(transfers.BUILD)
+    return request.user.has_perms(roles.IMPORT)

@@ -23,7 +23,6 @@ def peak_bytes(*arguments):
 
 
 def test_lists_hold_only_a_few_rows_at_a_time(sluice, monkeypatch, tmp_path):
-    monkeypatch.setattr("config.management.base.CHUNK", 5)
     monkeypatch.setattr("config.answers.CHUNK", 5)
     monkeypatch.setattr("reliability.queue_export._CHUNK", 5)
     sluice.load(FORM, CHECK, step(LABEL, mode="manual", after="form"))

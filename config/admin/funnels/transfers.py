@@ -20,8 +20,6 @@ from funnels.models import Funnel
 from processors.failures import Broken
 from processors.forms import SettingsError
 
-BUILD = ["funnels.add_funnel", *roles.REBUILD]
-
 
 class CopyForm(forms.ModelForm):
     class Meta:
@@ -69,7 +67,7 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
         return HttpResponse(exporting.as_yaml(funnel), "application/yaml; charset=utf-8", headers=download)
 
     def duplicate(request: HttpRequest, object_id: str) -> HttpResponse:
-        user, funnel = allowed(request, *BUILD), funnels.find(request, object_id)
+        user, funnel = allowed(request, *roles.IMPORT), funnels.find(request, object_id)
         initial = {"name": _("%(name)s (copy)") % {"name": funnel}, "slug": f"{funnel.slug}-copy"}
         form = CopyForm(posted(request), initial=initial)
         if form.is_valid():
@@ -86,7 +84,7 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
         return funnels.form_page(request, title, [section(form, None)], funnel, intro=intro, submit=title)
 
     def import_file(request: HttpRequest) -> HttpResponse:
-        user, form = allowed(request, *BUILD), ImportForm(posted(request), request.FILES or None)
+        user, form = allowed(request, *roles.IMPORT), ImportForm(posted(request), request.FILES or None)
         questions = None
         if form.is_valid():
             try:

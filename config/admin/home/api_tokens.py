@@ -11,7 +11,7 @@ from config.admin.base import once
 from config.admin.base.common import allowed, when
 from config.admin.base.editor import posted
 from config.ids import as_id
-from config.models import ApiToken
+from config.models import MOST_TOKEN_DAYS, ApiToken
 
 
 class TokenForm(forms.Form):
@@ -19,7 +19,7 @@ class TokenForm(forms.Form):
     days = forms.IntegerField(
         label=gettext_lazy("Days until it expires; never if empty"),
         min_value=1,
-        max_value=3660,
+        max_value=MOST_TOKEN_DAYS,
         initial=365,
         required=False,
     )

@@ -6,10 +6,8 @@ from django.utils.translation import gettext as _
 
 from config.ids import as_id
 from config.management import base
-from config.models import ApiToken
+from config.models import MOST_TOKEN_DAYS, ApiToken
 from storage.text import storable
-
-MOST_DAYS = 3660
 
 
 class Command(base.Command):
@@ -28,8 +26,8 @@ class Command(base.Command):
         if action == "create":
             if not (user := User.objects.filter(username=storable(subject), is_active=True).first()):
                 raise base.wrong_input(_("There is no user “%(name)s”.") % {"name": subject})
-            if days is not None and not 1 <= days <= MOST_DAYS:
-                raise base.wrong_input(_("--days needs a number from 1 to %(most)s.") % {"most": MOST_DAYS})
+            if days is not None and not 1 <= days <= MOST_TOKEN_DAYS:
+                raise base.wrong_input(_("--days needs a number from 1 to %(most)s.") % {"most": MOST_TOKEN_DAYS})
             self.say(ApiToken.issue(user, storable(name)[:100], days))
         elif action == "revoke":
             if not (token := ApiToken.objects.filter(pk=as_id(subject)).first()):

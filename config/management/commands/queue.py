@@ -76,7 +76,7 @@ class Command(base.Command):
             self.print_json_list(answers.entries(entries))
         elif entries.exists():
             header = ["id", _("processor"), _("key"), _("failure"), _("error")]
-            self.print_table(header, entries.values_list(*columns).iterator(base.CHUNK))
+            self.print_table(header, entries.values_list(*columns).iterator(answers.CHUNK))
         else:
             self.say(_("The queue is empty."))
 

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from config import answers, replay_wording
 from config.management import base
 from funnels import tokens
-from funnels.models import Funnel, Processor
+from funnels.models import Funnel
 from processors.templates import as_text
 from scheduling.actions import replays
 from scheduling.replay import choosing, preview
@@ -70,17 +70,13 @@ class Command(base.Command):
 
 
 def _request(funnel: Funnel, options: dict[str, Any]) -> choosing.Request:
-    def step_called(name: str) -> Processor:
-        found = base.find_processor(funnel, name)
-        assert found
-        return found
-
-    step, period = step_called(options["step"]), {}
+    step = base.step_called(funnel, options["step"])
+    period = {}
     for name in ("since", "until"):
         try:
             period[name] = choosing.moment(options[name], step, is_end=name == "until")
         except (ValueError, OverflowError):
             problem = _("--%(flag)s needs a day or a time, as in '2027-03-01 09:00'.")
             raise base.wrong_input(problem % {"flag": name}) from None
-    resend = [step_called(name) for name in options["resend"]]
+    resend = [base.step_called(funnel, name) for name in options["resend"]]
     return choosing.Request(step, period["since"], period["until"], options["key"], options["search"], resend)

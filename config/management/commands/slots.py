@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
+from config import answers
 from config.management import base
 
 
@@ -15,10 +16,10 @@ class Command(base.Command):
 
     def handle(self, slug: str, json: bool, **options: Any) -> None:
         funnel = base.find_funnel(slug)
-        slots = funnel.slots.order_by("at").iterator(base.CHUNK)
+        slots = funnel.slots.order_by("at").iterator(answers.CHUNK)
         rows = (
             {
-                "slot": base.iso(slot.at, funnel),
+                "slot": answers.iso(slot.at, funnel),
                 "outcome": slot.outcome,
                 "why": slot.get_why_display(),
                 "ahead": slot.is_ahead,
