@@ -7,7 +7,6 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
-from django.urls import reverse
 from django.utils.formats import number_format
 from django.utils.translation import gettext as _
 
@@ -49,7 +48,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "needs_you": any(needs.values()),
         "more_alerts": len(alerts) > MOST_ALERTS,
         "differing": read_back_problems.differing().count(),
-        "approvals_url": reverse("admin:funnels_approvals"),
         "rows": rows,
         "heartbeats": health.heartbeats(),
         "sees_funnels": sees_funnels,
