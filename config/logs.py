@@ -19,7 +19,7 @@ _OURS = ("config", "scheduling", "reliability", "funnels", "processors", "storag
 _HOOK = re.compile(r"(/hooks/)(?!\w+\.py\b)[^\s'\"]+")
 _FRAME = re.compile(r'^  File ".+", line \d+, in \S+$', re.MULTILINE)
 # These speak of the program or its surroundings. Any other error may quote the value that it met.
-_ABOUT_US = (
+_SAFE_TO_QUOTE = (
     db.OperationalError,
     db.InterfaceError,
     DisallowedHost,
@@ -51,7 +51,7 @@ def describe(error: BaseException) -> str:
     """An error's type, and as much of its message as cannot hold a record or a secret."""
     from processors.failures import Broken
 
-    if isinstance(error, (*_ABOUT_US, Broken)):
+    if isinstance(error, (*_SAFE_TO_QUOTE, Broken)):
         # PostgreSQL quotes the row on later lines, and SQLite after these words.
         detail = str(error).strip().partition("\n")[0].partition(" with text ")[0]
     elif isinstance(error, OSError):

@@ -65,7 +65,7 @@ class Site(admin.AdminSite):
             return redirect(f"{reverse('admin:login_code')}?{urlencode({'next': request.GET.get('next', '')})}")
         response = super().login(request, extra_context)
         if request.method == "POST" and response.status_code == 302:
-            language.keep_the_first(request)
+            language.remember_for_mails(request)
         return response
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:

@@ -1,6 +1,6 @@
 """The backup's format: a ZIP file, with a manifest that says what each member is.
 
-It is a promise. Whatever changes here, a backup in an earlier format must still open whole.
+Whatever changes here, a backup in an earlier format must still be restored whole.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ FOLDERS = ("files", RECEIPTS)
 
 
 class Unusable(Exception):
-    """The file named cannot serve. Nothing has changed."""
+    """The named file cannot be written or restored. Nothing has changed."""
 
 
 @dataclass

@@ -27,7 +27,7 @@ from scheduling.actions.funnels import Refused
 from scheduling.engine import rescue
 from storage import dump, private, schema
 
-PEOPLES_WORK = ("auth_user", "funnels_funnel", "processors_connection", "processors_table")
+TABLES_THAT_SHOW_USE = ("auth_user", "funnels_funnel", "processors_connection", "processors_table")
 # Supervised workers leave their mark about every six seconds.
 MARK_PATIENCE = timedelta(seconds=15)
 
@@ -37,7 +37,7 @@ def restore(path: Path, say: making.Say, *, force: bool = False) -> tuple[Manife
     with archive.reading(path) as backup, home_lock.using_home(alone=True):
         schema.refuse_newer()
         present = schema.models_after(schema.applied())
-        occupied = any(present[name]._base_manager.exists() for name in PEOPLES_WORK if name in present)
+        occupied = any(present[name]._base_manager.exists() for name in TABLES_THAT_SHOW_USE if name in present)
         if occupied and not force:
             raise Unusable(_("The database already has funnels, users or other data. Add --force to replace it all."))
         if Mark._meta.db_table in present and _workers_alive():
@@ -45,9 +45,9 @@ def restore(path: Path, say: making.Say, *, force: bool = False) -> tuple[Manife
                 _("Workers are alive. Stop them on every host, give their runs a minute to end, and try again.")
             )
         if occupied:
-            safety = upgrades.new_backup_path("before-restore", ".zip")
-            making.make(safety, say)
-            say(_("What was here is kept in %(path)s.") % {"path": safety})
+            earlier = upgrades.new_backup_path("before-restore", ".zip")
+            making.make(earlier, say)
+            say(_("What was here is kept in %(path)s.") % {"path": earlier})
         # SQLite changes its schema inside a transaction only if this was said before it began.
         with connection.constraint_checks_disabled(), transaction.atomic():
             making.allow_pauses()
@@ -115,7 +115,7 @@ def _migrate(targets: list[schema.Migration] | None) -> None:
 
 
 def _halt() -> None:
-    """The ledger is now behind the world, so nothing may go until a person says so."""
+    """The ledger lacks what was sent after the backup, so nothing may go until a person resumes each funnel."""
     for funnel in Funnel.objects.all():
         funnel_actions.pause(funnel, None, archive=funnel.archived)
     Run.objects.filter(status=Status.RUNNING).update(lease_until=timezone.now())

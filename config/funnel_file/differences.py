@@ -28,13 +28,13 @@ def between(before: Version | None, after: Version) -> list[Part]:
         was, now = (dict(_flat(side[identity][1])) if identity in side else {} for side in (old, new))
         rows = [(name, was.get(name, ""), now.get(name, "")) for name in was | now if was.get(name) != now.get(name)]
         if before and isinstance(identity, int):
-            rows += _other_keys(before.keys_of(identity), after.keys_of(identity))
+            rows += _changed_secrets(before.keys_of(identity), after.keys_of(identity))
         if rows:
             found.append(Part(title, identity not in old, identity not in new, rows))
     return found
 
 
-def _other_keys(was: dict[str, str], now: dict[str, str]) -> list[tuple[str, str, str]]:
+def _changed_secrets(was: dict[str, str], now: dict[str, str]) -> list[tuple[str, str, str]]:
     settings = dict.fromkeys(place.partition(":")[0] for place in was if was[place] != now.get(place, was[place]))
     return [(f"config.{setting}", MASK, _("another %(secret)s") % {"secret": MASK}) for setting in settings]
 

@@ -91,13 +91,13 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _as_text(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_whole(name): _as_text(inner) for name, inner in value.items()}
+        return {_storable_text(name): _as_text(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [_as_text(inner) for inner in value]
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else quoted(_whole(value))
+    return "" if value is None else json.dumps(value) if isinstance(value, bool) else quoted(_storable_text(value))
 
 
-def _whole(text: str) -> str:
+def _storable_text(text: str) -> str:
     """YAML leaves an escaped emoji in two halves, which no database takes."""
     joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     if storable(joined) != joined:
@@ -114,7 +114,7 @@ def _from_node(node: yaml.Node, budget: list[int]) -> Any:
         return [_from_node(inner, budget) for inner in node.value]
     if not isinstance(node, yaml.MappingNode):
         is_bare = isinstance(node, yaml.ScalarNode) and not node.style
-        return _whole(node.value) if is_bare else quoted(_whole(node.value))
+        return _storable_text(node.value) if is_bare else quoted(_storable_text(node.value))
     merged: dict[str, Any] = {}
     mapping: dict[str, Any] = {}
     for key, inner in node.value:
@@ -126,7 +126,7 @@ def _from_node(node: yaml.Node, budget: list[int]) -> Any:
         if key.value == _MERGE and isinstance(value, dict):
             merged |= value
         else:
-            mapping[_whole(key.value)] = value
+            mapping[_storable_text(key.value)] = value
     return merged | mapping
 
 

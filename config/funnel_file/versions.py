@@ -1,4 +1,4 @@
-"""Keeping each change to a funnel, whichever door it came through, and going back to one."""
+"""Keeping each change to a funnel as a version, wherever it was made, and going back to one."""
 
 from contextvars import ContextVar
 from functools import partial

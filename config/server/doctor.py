@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Each look ends in a finding, with the cure if something is wrong."""
+"""What `doctor` checks. Each check ends in a finding, with the cure if something is wrong."""
 
 import shutil
 import tempfile
@@ -44,9 +44,9 @@ def examine() -> Iterator[tuple[str, Finding]]:
     yield "disk", _disk()
 
 
-def _guarded(look: Callable[[], Finding]) -> Finding:
+def _guarded(check: Callable[[], Finding]) -> Finding:
     try:
-        return look()
+        return check()
     except db.Error as error:
         return Finding("problem", _line(error), _("Check the database server, or restore a backup."))
 

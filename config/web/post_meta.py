@@ -14,8 +14,8 @@ from storage.text import dumps
 
 # Characters in each of the two.
 LARGEST = 4096
-# Every member of a list stores its own copy. This many characters in all are not worth saving.
-CHEAP = 32 * 1024
+# Every member of a list stores its own copy. Past this many characters in all, only what the steps read is kept.
+KEPT_WHOLE_UP_TO = 32 * 1024
 MOST_IN_ALL = 32 * 1024 * 1024
 _SECRET_NAME = re.compile(
     r"cookie|authoriz|authentic|assertion|signature|hmac|secret|token|password|api[-_]?key"
@@ -34,16 +34,16 @@ def of(source: Processor, request: HttpRequest, token: str, members: int) -> Dat
         "query": _fit_to_keep({name: each[0] if len(each) == 1 else each for name, each in query.items()}, token),
         "headers": _fit_to_keep(headers, token),
     }
-    if members > 1 and members * len(dumps(meta)) > CHEAP:
+    if members > 1 and members * len(dumps(meta)) > KEPT_WHOLE_UP_TO:
         meta = _used_by_funnel(source, meta)
-        # Room for the empty shell is not counted, or a list would be refused for its length alone.
+        # An empty part is not counted, or a list would be refused for its length alone.
         if members * sum(len(dumps(values)) for values in meta.values() if values) > MOST_IN_ALL:
             raise bodies.TooLarge(_("The list is too long to keep the query and headers with each record. Split it."))
     return meta
 
 
 def _fit_to_keep(values: Data, token: str) -> Data:
-    """A value is whole or absent. The longest go first, so that one cannot crowd out the rest."""
+    """A value is whole or absent. The longest are left out first, so that one cannot crowd out the rest."""
     texts = {name: f"{name}: {value}" for name, value in values.items()}
     kept, room = {}, LARGEST
     for name in sorted(texts, key=lambda each: len(texts[each])):

@@ -14,7 +14,7 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 def middleware(get_response: Handler) -> Handler:
     def see_through_proxies(request: HttpRequest) -> HttpResponse:
-        # TLS ends at the proxy. Unless it says otherwise, the public address is taken at its word:
+        # TLS ends at the proxy. Unless it says otherwise, the scheme is that of SLUICE_URL:
         # guessing http would redirect for ever behind a proxy that is silent or not trusted.
         if settings.SLUICE_URL.startswith("https:"):
             request.META["wsgi.url_scheme"] = "https"
@@ -31,7 +31,7 @@ def _follow(meta: dict[str, Any]) -> None:
         return
     if (scheme := meta.get("HTTP_X_FORWARDED_PROTO", "").split(",")[0].strip().lower()) in ("http", "https"):
         meta["wsgi.url_scheme"] = scheme
-    # Each proxy appends its own caller. Whatever stands before the first stranger is that stranger's word.
+    # Each proxy appends its own caller. What stands before the last untrusted one may be forged.
     for hop in reversed(meta.get("HTTP_X_FORWARDED_FOR", "").split(",")):
         if address := _address(hop.strip()):
             meta["REMOTE_ADDR"] = str(address)

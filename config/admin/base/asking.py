@@ -29,7 +29,9 @@ ANSWER_WITHIN_SECONDS = 3600
 FEW_MORE = 10
 
 
-class Unasked(Exception):
+class MustAsk(Exception):
+    """Undoes a change whose consequences the person has not been shown."""
+
     def __init__(self, found: list[Consequence]) -> None:
         self.found = found
 
@@ -43,7 +45,7 @@ class Answer:
 
     def __call__(self, found: list[Consequence]) -> set[str]:
         if not all(map(self.covers, found)):
-            raise Unasked(found)
+            raise MustAsk(found)
         return self.declined(found)
 
     def declined(self, found: list[Consequence]) -> set[str]:
@@ -92,7 +94,7 @@ class Middleware:
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        return page(request, error.found) if isinstance(error, Unasked) else None
+        return page(request, error.found) if isinstance(error, MustAsk) else None
 
 
 def page(request: HttpRequest, found: Sequence[Consequence], **context: Any) -> HttpResponse:

@@ -17,8 +17,8 @@ def choose(request: HttpRequest) -> HttpResponse:
     return set_language(request)
 
 
-def keep_the_first(request: HttpRequest) -> None:
-    """A mail has no browser to ask, so the first sign-in decides. After it, only the person's contact details do."""
+def remember_for_mails(request: HttpRequest) -> None:
+    """Mails take the browser's language at the first sign-in. Later it is changed only in the contact details."""
     language = translation.get_language_from_request(request)
     own = "" if language == settings.LANGUAGE_CODE else language
     Contact.objects.get_or_create(user_id=request.user.pk or 0, defaults={"language": own})

@@ -21,7 +21,7 @@ class _Capped(Subquery):
         super().__init__(packets.values("state")[: MOST + 1], output_field=IntegerField())
 
 
-def number(count: int) -> str:
+def _capped_text(count: int) -> str:
     return f"{MOST}+" if count > MOST else str(count)
 
 
@@ -44,7 +44,7 @@ def activity(funnel: Funnel) -> dict[str, Any]:
     nodes = {}
     for pk, found in counts(funnel).items():
         node: dict[str, Any] = {
-            "counts": [[name, f"{labels[name]}: {number(count)}"] for name, count in found.items() if count],
+            "counts": [[name, f"{labels[name]}: {_capped_text(count)}"] for name, count in found.items() if count],
             **_result(last.get(pk), funnel),
         }
         if (done := handled.get((pk, Status.RUNNING))) is not None:
@@ -54,16 +54,17 @@ def activity(funnel: Funnel) -> dict[str, Any]:
         elif (pk, Status.QUEUED) in handled:
             node |= {"result": _("About to run"), "tone": "busy"}
         nodes[pk] = node
-    text, tone = standing(funnel, busy=bool(handled), doubted=funnel.pk in read_back_problems.funnel_ids())
+    has_problems = funnel.pk in read_back_problems.funnel_ids()
+    text, tone = standing(funnel, busy=bool(handled), has_read_back_problems=has_problems)
     return {"busy": bool(handled), "state": text, "tone": tone, "nodes": nodes}
 
 
-def standing(funnel: Funnel, *, busy: bool, doubted: bool) -> tuple[str, Tone]:
+def standing(funnel: Funnel, *, busy: bool, has_read_back_problems: bool) -> tuple[str, Tone]:
     if funnel.archived:
         return _("Archived"), "idle"
     if funnel.paused:
         return _("Paused"), "warn"
-    if doubted:
+    if has_read_back_problems:
         return _("Read-back problems"), "bad"
     return (_("Running"), "busy") if busy else (_("Active"), "good")
 

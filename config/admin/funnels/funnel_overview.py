@@ -27,8 +27,8 @@ from scheduling.models import Schedule
 logger = logging.getLogger(__name__)
 
 
-def state(funnel: Funnel, *, busy: bool, doubted: bool) -> str:
-    return badge(*funnel_activity.standing(funnel, busy=busy, doubted=doubted))
+def state(funnel: Funnel, *, busy: bool, has_read_back_problems: bool) -> str:
+    return badge(*funnel_activity.standing(funnel, busy=busy, has_read_back_problems=has_read_back_problems))
 
 
 def context(funnel: Funnel, *, with_addresses: bool, may_try: bool) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from scheduling.actions import editing
 from scheduling.consequences.actions import Start
 from scheduling.engine import events
 
-BUILD = "funnels.change_processor"
+EDIT_STEPS = "funnels.change_processor"
 
 
 class PauseForm(forms.Form):
@@ -107,7 +107,7 @@ def pause(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpRespo
 
 
 def link(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    allowed(request, BUILD)
+    allowed(request, EDIT_STEPS)
     funnel = pages.find(request, object_id)
     parent = _chosen(request, funnel)
     try:
@@ -125,7 +125,7 @@ def link(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpRespon
 
 
 def unlink(pages: EditorAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    allowed(request, BUILD)
+    allowed(request, EDIT_STEPS)
     funnel, dropped = pages.find(request, object_id), request.POST.get("after")
     try:
         with editing.editing(funnel):

@@ -108,7 +108,7 @@ def _wanted(step: Processor) -> Iterator[tuple[Path, str]]:
         yield from ((_path(name), BY_TYPE["number"]) for name in config.get("sum", ()))
     for condition in config.get("conditions", ()):
         if condition["op"] != "empty" and "{{" not in (name := condition["field"]) and not name.startswith("meta."):
-            yield _path(name), _meeting(condition["op"], condition.get("value", ""))
+            yield _path(name), _value_that_meets(condition["op"], condition.get("value", ""))
 
 
 def _in_templates(shape: Any) -> Iterator[tuple[Path, str]]:
@@ -124,7 +124,8 @@ def _in_templates(shape: Any) -> Iterator[tuple[Path, str]]:
                 yield path, ""
 
 
-def _meeting(op: str, value: Any) -> str:
+def _value_that_meets(op: str, value: Any) -> str:
+    """A value for which the condition holds. Empty leaves it to the field's name."""
     if op == "in":
         value = next(iter(value if isinstance(value, list) else split_list(value)), "")
     if op in ("ne", "not_empty") or "{" in str(value):
@@ -139,6 +140,7 @@ def _path(name: str) -> Path:
 
 
 def _placed(record: Data, path: Path, member: Path) -> Path:
+    """`path` if the record has that field; otherwise the same path inside the list's member."""
     return path if paths.child(record, path[0]) is not paths.MISSING else (*member, *path)
 
 
@@ -150,7 +152,7 @@ def _value_at(record: Data, path: Path) -> Any:
 
 
 def _put(holder: Any, path: Path, value: str) -> Any:
-    """`holder` with `value` at `path`. An empty one leaves what is there, and else takes one that suits the name."""
+    """`holder` with `value` at `path`. An empty `value` keeps what is there, or makes one up from the name."""
     name, rest = path[0], path[1:]
     inner = paths.child(holder, name)
     if rest:

@@ -48,7 +48,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
     tabs = [Tab(label, _address(name, funnel), name == here, name == QUEUE) for name, label in _allowed(request)]
     return {
         "funnel": funnel,
-        "state": funnel_overview.state(funnel, busy=funnel.busy, doubted=funnel.doubted),
+        "state": funnel_overview.state(funnel, busy=funnel.busy, has_read_back_problems=funnel.has_read_back_problems),
         "tabs": tabs,
     }
 

@@ -76,8 +76,8 @@ class FunnelAdmin(EditorAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Funnel]:
         entries = QueueEntry.objects.open().filter(funnel=OuterRef("pk")).values("funnel").annotate(n=Count("*"))
         busy = Exists(Run.objects.pending().filter(funnel=OuterRef("pk")))
-        doubted = Case(When(pk__in=read_back_problems.funnel_ids(), then=True), default=False)
-        facts = {"open_entries": Subquery(entries.values("n")), "busy": busy, "doubted": doubted}
+        has_problems = Case(When(pk__in=read_back_problems.funnel_ids(), then=True), default=False)
+        facts = {"open_entries": Subquery(entries.values("n")), "busy": busy, "has_read_back_problems": has_problems}
         return super().get_queryset(request).annotate(**facts)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
@@ -86,7 +86,7 @@ class FunnelAdmin(EditorAdmin):
 
     @admin.display(description=gettext_lazy("state"))
     def state(self, funnel: Any) -> str:
-        return funnel_overview.state(funnel, busy=funnel.busy, doubted=funnel.doubted)
+        return funnel_overview.state(funnel, busy=funnel.busy, has_read_back_problems=funnel.has_read_back_problems)
 
     @admin.display(description=gettext_lazy("next slot"), ordering="schedule__next_slot")
     def upcoming(self, funnel: Funnel) -> str:

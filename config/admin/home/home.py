@@ -56,7 +56,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
 
 
 def delivered(request: HttpRequest) -> HttpResponse:
-    """The counts that take too long for Home to wait for: as its table's rows, or else what was delivered."""
+    """The counts that Home does not wait for. With `?rows` as its table's rows; otherwise as JSON, only deliveries."""
     if not may_open(request, Funnel):
         raise PermissionDenied
     asked = set(request.GET.getlist("funnel"))
@@ -72,17 +72,18 @@ def _rows(
     request: HttpRequest, funnels: list[Funnel], arrived: dict[int, list[int]], counted: dict[int, Counts]
 ) -> list[dict[str, Any]]:
     busy = set(Run.objects.pending().values_list("funnel", flat=True))
-    doubted = read_back_problems.funnel_ids()
+    with_problems = read_back_problems.funnel_ids()
     earlier = _queued_on_earlier_days(funnels)
     sees_queue, sees_reports, sees_records = (may_open(request, each) for each in (QueueEntry, DailyReport, Record))
     rows = []
     for funnel in funnels:
         counts, days = counted.get(funnel.pk, {}), arrived[funnel.pk]
         chosen = {"funnel__id__exact": funnel.pk}
+        state = _state(funnel, counts, busy=funnel.pk in busy, has_read_back_problems=funnel.pk in with_problems)
         rows.append(
             {
                 "funnel": funnel,
-                "state": _state(funnel, counts, busy=funnel.pk in busy, doubted=funnel.pk in doubted),
+                "state": state,
                 "counted": bool(counts),
                 "arrived": counts.get("arrived", days[-1]),
                 "delivered": counts.get("delivered"),
@@ -100,11 +101,11 @@ def _rows(
     return rows
 
 
-def _state(funnel: Funnel, counts: Counts, *, busy: bool, doubted: bool) -> str:
+def _state(funnel: Funnel, counts: Counts, *, busy: bool, has_read_back_problems: bool) -> str:
     """A funnel whose results are wrong is not shown green."""
     if not funnel.paused and counts.get("lost"):
         return badge(_("Does not balance"), "bad")
-    return funnel_overview.state(funnel, busy=busy, doubted=doubted)
+    return funnel_overview.state(funnel, busy=busy, has_read_back_problems=has_read_back_problems)
 
 
 def _rest(funnel: Funnel, counts: Counts, *, linked: bool) -> list[dict[str, Any]]:

@@ -90,7 +90,7 @@ def balances_of(day: date, funnel: Funnel | None, *, afresh: bool) -> dict[Funne
     return {each: final.get(each.pk) or counted[each] for each in funnels}
 
 
-def month(funnel: Funnel, shown: Balance) -> list[Balance]:
+def chart_days(funnel: Funnel, shown: Balance) -> list[Balance]:
     """The days up to today, or up to the shown one if that is older than the chart reaches."""
     today = funnel.day()
     last = today if (today - shown.day).days < CHART_DAYS else shown.day
@@ -103,7 +103,7 @@ def month(funnel: Funnel, shown: Balance) -> list[Balance]:
     return [known.get(day) or Balance(day) for day in days]
 
 
-def compare(funnel: Funnel, day: date) -> dict[str, Any]:
+def read_back_now(funnel: Funnel, day: date) -> dict[str, Any]:
     comparable = read_back.of_day(funnel, day).exists()
     problems, left = read_back.begin_day(funnel, day)
     found = [{"funnel": funnel, **problem} for problem in problems]
@@ -120,7 +120,7 @@ def unsettled(funnels: list[Funnel], day: date, just_found: dict[str, Any]) -> d
         {"funnel": each.funnel, "key": each.key, "problem": stored_errors.translated(each.error), "page": page_of(each)}
         for each in entries.select_related("funnel").defer("body", "data", "corrected").order_by("id")[:PROBLEMS_SHOWN]
     ]
-    # A look that was taken just now also knows why a step cannot be read, and of records that were dismissed.
+    # A read-back that was started just now also knows why a step cannot be read, and of records that were dismissed.
     queued = set(entries.values_list("key", flat=True)) if just_found else set()
     others = [each for each in just_found.get("problems", []) if not each["key"] or each["key"] not in queued]
     if all(each["key"] for each in others):
@@ -163,7 +163,7 @@ def report(day: date, funnel: Funnel | None, just_found: dict[str, Any], *, afre
             for each, balance in found.items()
             for place in balance.destinations
         ],
-        "chart": chart(month(funnel, found[funnel])) if funnel else None,
+        "chart": chart(chart_days(funnel, found[funnel])) if funnel else None,
         "has_amounts": len(balances) == 1,
         "problems": problems[:PROBLEMS_SHOWN],
         "problem_count": sum(len(each.problems) for each in balances),
@@ -189,7 +189,7 @@ class ReconciliationAdmin(OperationsAdmin):
             day = form.cleaned_data["day"] or (funnel.day() if funnel else timezone.localdate())
             if request.method == "POST" and funnel:
                 self.operator(request)
-                context["read_back"] = compare(funnel, day)
+                context["read_back"] = read_back_now(funnel, day)
             form = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel})
             context |= report(day, funnel, context.get("read_back", {}), afresh="afresh" in request.GET)
             context["may_operate"] = self.has_operate_permission(request)

@@ -22,7 +22,7 @@ FIRST = ["connection", "entity"]
 READING = ["sheet", "items", "encoding", "delimiter", "header_row", "decimal", "date_order", "text_columns"]
 REPEATS = ["key", "repeats", "version", "once_per", "once_key", "if_unknown"]
 # Settings that hold the names of a record's fields.
-NAMING = {"required", "remove", "text_columns", "totals", "field"}
+TAKE_FIELD_NAMES = {"required", "remove", "text_columns", "totals", "field"}
 
 
 def groups(funnel: Funnel, query: str, *, steps_only: bool) -> list[tuple[str, Any]]:
@@ -50,7 +50,7 @@ def group_of(kind: type[Kind]) -> str:
 def sections(request: HttpRequest, form: forms.Form, title: Any) -> list[Any]:
     """The essential settings, then the rarely used ones."""
     for name, field in form.fields.items():
-        if isinstance(field, TemplateField) or name in NAMING:
+        if isinstance(field, TemplateField) or name in TAKE_FIELD_NAMES:
             field.widget.attrs["data-offers"] = "template" if isinstance(field, TemplateField) else "name"
         elif name == "code":
             field.widget.attrs["data-offers"] = "code"

@@ -95,7 +95,7 @@ class ProcessorAdmin(EditorAdmin):
                         self.message_user(request, warning, "warning")
                     return self.saved(request, processor, page_of(funnel), new=new)
             except SettingsError as error:
-                _show(error, processor, form, settings)
+                _add_refusal(error, processor, form, settings)
         sections = [
             section(form, None, ["name", "mode", "read_back"]),
             *kind_layout.sections(request, settings.form, kind.title),
@@ -168,7 +168,7 @@ def _needless_fields(processor: Processor) -> list[str]:
     return names
 
 
-def _show(error: SettingsError, processor: Processor, form: ProcessorForm, settings: KindSettings) -> None:
+def _add_refusal(error: SettingsError, processor: Processor, form: ProcessorForm, settings: KindSettings) -> None:
     """Put a service's refusal beside the field that it is about."""
     namesakes = processor.funnel.processors.present().filter(name=processor.name).exclude(pk=processor.pk)
     if error.place and error.place[-1] in settings.form.fields and error.place != (processor.name,):

@@ -84,7 +84,7 @@ def urls(editor: EditorAdmin) -> list[URLPattern]:
 
 
 def _try(request: HttpRequest, processor: Processor) -> dict[str, Any]:
-    """A post with no sample gets the latest record. One marked `typing` was not asked for, so it calls nobody."""
+    """A post with no sample gets the latest record. One marked `typing` is automatic, so it calls no service."""
     context: dict[str, Any] = {}
     if "sample-name" in request.POST:
         record = trial_record.unpinned(request.POST.get("sample-pin", "")) or _latest(request, processor).item
