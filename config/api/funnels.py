@@ -114,12 +114,16 @@ def resume(request: HttpRequest, slug: str) -> Json:
 @router.post("/funnels/{slug}/replay", response={200: shapes.Preview, **ERRORS})
 def replay(request: HttpRequest, slug: str, asked: shapes.ReplayAsked) -> Json:
     """It answers with the preview. Unless `dry_run` is set, the workers then do the work."""
-    user, funnel, reason = allowed(request, OPERATE, SEE_RECORDS), funnel_called(slug), asked.reason.strip()
+    user = allowed(request, OPERATE, SEE_RECORDS)
+    funnel = funnel_called(slug)
+    reason = asked.reason.strip()
     if not (asked.dry_run or reason):
         raise HttpError(400, _("A replay needs a `reason`. With `dry_run` it does not."))
-    step, resend = step_called(funnel, asked.step), [step_called(funnel, name) for name in asked.resend]
+    step = step_called(funnel, asked.step)
+    resend = [step_called(funnel, name) for name in asked.resend]
     try:
-        since, until = choosing.moment(asked.since, step, is_end=False), choosing.moment(asked.until, step, is_end=True)
+        since = choosing.moment(asked.since, step, is_end=False)
+        until = choosing.moment(asked.until, step, is_end=True)
     except (ValueError, OverflowError):
         raise HttpError(400, _("`since` and `until` need a day or a time, as in 2027-03-01 09:00.")) from None
     chosen = choosing.Request(step, since, until, asked.keys, asked.search, resend)

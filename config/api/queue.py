@@ -83,10 +83,8 @@ def accept(request: HttpRequest, entry_id: int) -> Json:
 @contextmanager
 def _still_open(request: HttpRequest, entry_id: int, *or_else: Status) -> Iterator[tuple[User, Entries]]:
     """Under the funnel's lock, so that of two callers one gets 409."""
-    user, entries = (
-        allowed(request, "reliability.change_queueentry"),
-        QueueEntry.objects.filter(pk=min(entry_id, LARGEST_ID)),
-    )
+    user = allowed(request, "reliability.change_queueentry")
+    entries = QueueEntry.objects.filter(pk=min(entry_id, LARGEST_ID))
     with locked(Lock.FUNNEL, *queue.funnel_ids(entries)):
         if not (status := entries.values_list("status", flat=True).first()):
             raise HttpError(404, _("There is no entry %(id)s.") % {"id": entry_id})

@@ -73,5 +73,6 @@ def _scalar(value: Any, tz: tzinfo) -> Any:
         case Decimal():
             return format(value.normalize(), "f")
         case str():
+            # A plain `str`, since YAML does not write a subclass such as a choice.
             return str.__str__(value)
     return value

@@ -171,7 +171,9 @@ class ProcessorForm(forms.ModelForm):
         values, processor = self.cleaned_data, self.instance
         if values.get("delay") and values.get("run_at"):
             self.add_error("run_at", _("Choose a wait or a date, not both."))
-        if values.get("window_from") and values["window_from"] == values.get("window_to") != time():
+        opens, closes = values.get("window_from"), values.get("window_to")
+        # From midnight to midnight is the whole day.
+        if opens and opens == closes and opens != time():
             self.add_error("window_to", _("This window never opens."))
         if processor.is_inline and any(map(values.get, ("delay", "run_at", "window_from", "window_skip_holidays"))):
             self.add_error(None, _("This kind of step always runs at once, so it cannot wait."))

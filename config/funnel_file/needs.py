@@ -58,7 +58,8 @@ class Needs:
             said.append(f"{role}: {problem % {'name': name}}")
         if self.values:
             problem = _("This installation has no value for: %(names)s. Add it under Values, or with `vars set`.")
-            names, first_step = ", ".join(f"meta.vars.{name}" for name in self.values), next(iter(self.values.values()))
+            names = ", ".join(f"meta.vars.{name}" for name in self.values)
+            first_step = next(iter(self.values.values()))
             said.append(f"{PROCESSORS}: {first_step}: config: {problem % {'names': names}}")
         if required := [_described(each) for each in self.secrets if each.required]:
             problem = _(
@@ -120,9 +121,9 @@ def _lacking(holder: tuple[str, str], thing: Configured, settings: Section, keys
     given = {name: value for name, value in parsing.filled(settings).items() if name in form.base_fields}
     is_connection, required = holder[0] == CONNECTIONS, []
     with suppress(SettingsError, Broken):
-        required = form.secrets_required(
-            thing.with_stored_secrets({**thing.config, **given} if is_connection else given)
-        )
+        # What the file leaves out of a connection stays as it is.
+        merged = {**thing.config, **given} if is_connection else given
+        required = form.secrets_required(thing.with_stored_secrets(merged))
     # A file that has any of the secrets was not exported, and its author has left the others out on purpose.
     has_some = any(name in given for name in form.secret_names()) or inline_secrets.hide(form, given, {})[1]
     in_use = form.secrets_in_use(given) if is_connection and not thing.pk and not has_some else []

@@ -45,15 +45,15 @@ def parse(content: bytes) -> Any:
         return _from_node(root, [NODE_LIMIT]) if root else {}
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise _at(
-            mark.line if mark else 0, _("This is not valid YAML: %(problem)s.") % {"problem": error.problem}
-        ) from None
+        raise _at(mark.line if mark else 0, _not_yaml(error.problem)) from None
     except yaml.YAMLError as error:
-        raise SettingsError(
-            _("This is not valid YAML: %(problem)s.") % {"problem": str(error).splitlines()[0]}
-        ) from None
+        raise SettingsError(_not_yaml(str(error).splitlines()[0])) from None
     except RecursionError:
         raise SettingsError(_("The file is nested too deeply.")) from None
+
+
+def _not_yaml(problem: str | None) -> str:
+    return _("This is not valid YAML: %(problem)s.") % {"problem": problem}
 
 
 def decode(content: bytes) -> str:
@@ -73,9 +73,8 @@ def _from_json(text: str) -> Any:
             yaml.compose(text, yaml.BaseLoader)
         except yaml.YAMLError:
             if text.lstrip("{ \t\r\n").startswith('"'):
-                raise _at(
-                    error.lineno - 1, _("This is not valid JSON: %(problem)s.") % {"problem": error.msg}
-                ) from None
+                message = _("This is not valid JSON: %(problem)s.") % {"problem": error.msg}
+                raise _at(error.lineno - 1, message) from None
         return None
     return _as_text(document)
 
@@ -94,7 +93,9 @@ def _as_text(value: Any) -> Any:
         return {_storable_text(name): _as_text(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [_as_text(inner) for inner in value]
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else quoted(_storable_text(value))
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return "" if value is None else quoted(_storable_text(value))
 
 
 def _storable_text(text: str) -> str:

@@ -26,7 +26,8 @@ DEMO = Path(__file__).parent.parent / "demo"
 def assume_address(host: str, port: int) -> None:
     """Without SLUICE_URL, links lead to where the server listens. The workers inherit this."""
     if not os.environ.get("SLUICE_URL"):
-        name = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        reachable = "127.0.0.1" if host in ("0.0.0.0", "::") else host
+        name = f"[{reachable}]" if ":" in reachable else reachable
         settings.SLUICE_URL = os.environ["SLUICE_URL"] = f"http://{name}:{port}"
         settings.ALLOWED_HOSTS.append(name)
 

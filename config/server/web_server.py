@@ -36,7 +36,8 @@ class _Parser(HTTPRequestParser):
         # The admin takes uploaded files, up to waitress's own gigabyte.
         takes_files = self.path.startswith("/admin/") and not self.path.startswith("/admin/login/")
         # Whether this webhook keeps files is for Django to say: a query here would hold up every connection.
-        content_type, disposition = self.headers.get("CONTENT_TYPE", ""), self.headers.get("CONTENT_DISPOSITION", "")
+        content_type = self.headers.get("CONTENT_TYPE", "")
+        disposition = self.headers.get("CONTENT_DISPOSITION", "")
         limit = bodies.limit(content_type, disposition, keep_files=self.path.startswith("/hooks/"))
         if not takes_files and (self.chunked or self.content_length > limit):
             self.adj = copy.copy(self.adj)

@@ -74,7 +74,8 @@ def _backlog(slugs: dict[int, str]) -> Iterator[Metric]:
 
 
 def _runs(slugs: dict[int, str]) -> Iterator[Metric]:
-    counts, states = _counts(Run.objects.pending(), "funnel", "status"), (Status.QUEUED, Status.RUNNING)
+    counts = _counts(Run.objects.pending(), "funnel", "status")
+    states = (Status.QUEUED, Status.RUNNING)
     rows = [(slug, status, counts.get((pk, status), 0)) for pk, slug in slugs.items() for status in states]
     yield _gauge("runs", "Queued and running runs.", "funnel status", rows)
     oldest = Run.objects.filter(status=Status.QUEUED).aggregate(at=Min("queued_at"))["at"]

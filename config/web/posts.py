@@ -39,7 +39,8 @@ def is_ping(request: HttpRequest, body: bytes) -> bool:
 
 def records(request: HttpRequest, body: bytes, *, keep_files: bool = False) -> tuple[list[Data], bool]:
     """What was posted, and whether it came as a list. `keep_files` stores files, so check the signature first."""
-    content_type, disposition = request.content_type or "", request.headers.get("Content-Disposition", "")
+    content_type = request.content_type or ""
+    disposition = request.headers.get("Content-Disposition", "")
     charset = (request.content_params or {}).get("charset", "")
     if content_type == bodies.MULTIPART:
         return [nest(_multipart(request, body, charset, keep_files))], False
@@ -63,7 +64,8 @@ def records(request: HttpRequest, body: bytes, *, keep_files: bool = False) -> t
 
 def is_xml(request: HttpRequest, body: bytes, *, keep_files: bool) -> bool:
     """XML may name its own encoding, so it is told apart before the body is taken for UTF-8."""
-    content_type, disposition = request.content_type or "", request.headers.get("Content-Disposition", "")
+    content_type = request.content_type or ""
+    disposition = request.headers.get("Content-Disposition", "")
     if content_type == bodies.MULTIPART or (keep_files and bodies.may_hold_files(content_type, disposition)):
         return False
     charset = (request.content_params or {}).get("charset", "")

@@ -56,7 +56,8 @@ class Answer:
             return False
         shown = self.shown[consequence.key]
         # In a busy funnel a few more come while the question is read. What is ticked must be what was shown.
-        return consequence.releases <= (shown if consequence.choice else shown + shown // 10 + FEW_MORE)
+        leeway = 0 if consequence.choice else shown // 10 + FEW_MORE
+        return consequence.releases <= shown + leeway
 
 
 def answer_of(request: HttpRequest) -> Answer:

@@ -56,9 +56,10 @@ def menu(request: HttpRequest) -> dict[str, list[Entry]]:
         start = name or f"{model._meta.app_label}_{model._meta.model_name}_"
         if model and not may_open(request, model):
             return None
-        url = reverse(f"admin:{name or f'{start}changelist'}")
+        url = reverse(f"admin:{name}" if name else f"admin:{start}changelist")
         count = 0 if waiting is None else waiting.order_by().values("pk")[: MOST + 1].count()
-        return Entry(label, url, here.startswith(start), f"{MOST}+" if count > MOST else str(count or ""))
+        shown_count = f"{MOST}+" if count > MOST else str(count or "")
+        return Entry(label, url, here.startswith(start), shown_count)
 
     tasks = [
         entry(_("Home"), name="index"),

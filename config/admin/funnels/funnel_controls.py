@@ -47,8 +47,13 @@ def _start(request: HttpRequest, what: Funnel | Processor, start: Callable[[OnRu
         messages.success(request, _("“%(name)s” is started.") % {"name": what})
     for each in sorted(ended, key=lambda each: not each.has_problems)[:MOST_RESULTS]:
         lines = [f"“{each.processor}”: {each.get_status_display()}", each.summary, each.error, each.warning]
-        tell = messages.error if each.error else messages.warning if each.has_problems else messages.success
-        tell(request, ". ".join(filter(None, lines)))
+        messages.add_message(request, _level(each), ". ".join(filter(None, lines)))
+
+
+def _level(ended: Run) -> int:
+    if ended.error:
+        return messages.ERROR
+    return messages.WARNING if ended.has_problems else messages.SUCCESS
 
 
 def cancel(request: HttpRequest, user: User, funnel: Funnel, processor: Processor | None) -> None:

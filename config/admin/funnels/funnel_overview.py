@@ -33,12 +33,13 @@ def state(funnel: Funnel, *, busy: bool, has_read_back_problems: bool) -> str:
 
 def context(funnel: Funnel, *, with_addresses: bool, may_try: bool) -> dict[str, Any]:
     graph, schedule = Graph(funnel), Schedule.objects.filter(funnel=funnel).first()
-    warnings, addresses, activity = graph.warnings(), [], funnel_activity.activity(funnel)
+    warnings = graph.warnings()
+    activity = funnel_activity.activity(funnel)
+    sources = graph.roots if with_addresses else []
     try:
-        addresses = [
-            (each, each.webhook_url, _curl(each, graph)) for each in graph.roots if with_addresses and each.webhook_url
-        ]
+        addresses = [(each, each.webhook_url, _curl(each, graph)) for each in sources if each.webhook_url]
     except Broken as error:
+        addresses = []
         warnings.append(error.message)
     return {
         "funnel": funnel,

@@ -139,7 +139,8 @@ class FunnelAdmin(EditorAdmin):
         return self.edit(request, self.find(request, object_id))
 
     def edit(self, request: HttpRequest, funnel: Funnel) -> HttpResponse:
-        may_save, stored = self.may_save(request, funnel), Funnel.objects.filter(pk=funnel.pk).first()
+        may_save = self.may_save(request, funnel)
+        stored = Funnel.objects.filter(pk=funnel.pk).first()
         if (data := posted(request)) and not stored and not data.get("slug"):
             data = data.copy()
             data["slug"] = _free_slug(data.get("name", ""))

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy
 
 from config.funnel_file.forms import ScheduleForm
 from funnels import tokens
+from funnels.models import Funnel
 from funnels.windows import every_day
 from scheduling.models import Schedule
 from scheduling.triggers import schedules
@@ -77,12 +78,16 @@ def outlook(form: SwitchedScheduleForm) -> dict[str, Any]:
         "zone": schedule.time_zone or funnel.time_zone,
         "fired_today": preview.fired_today and f"{preview.fired_today.astimezone(schedule.zone):%H:%M %Z}",
         "suggest_wait": takes_events and schedule.overlap != Schedule.Overlap.WAIT,
-        "cost": _("Tokens a day can be estimated once the whole funnel has run.")
-        if estimate is None
-        else _("Tokens a day: about %(tokens)s, at a price of %(price)s.")
-        % {"tokens": estimate, "price": tokens.price(funnel, estimate)},
+        "cost": _cost_note(funnel, estimate),
         "over_budget": funnel.daily_budget is not None and (estimate or 0) > funnel.daily_budget,
     }
+
+
+def _cost_note(funnel: Funnel, estimate: int | None) -> str:
+    if estimate is None:
+        return _("Tokens a day can be estimated once the whole funnel has run.")
+    note = _("Tokens a day: about %(tokens)s, at a price of %(price)s.")
+    return note % {"tokens": estimate, "price": tokens.price(funnel, estimate)}
 
 
 def _holiday_notes(holidays: list[Holiday]) -> list[str]:

@@ -84,7 +84,8 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
         return funnels.form_page(request, title, [section(form, None)], funnel, intro=intro, submit=title)
 
     def import_file(request: HttpRequest) -> HttpResponse:
-        user, form = allowed(request, *roles.IMPORT), ImportForm(posted(request), request.FILES or None)
+        user = allowed(request, *roles.IMPORT)
+        form = ImportForm(posted(request), request.FILES or None)
         questions = None
         if form.is_valid():
             try:

@@ -52,7 +52,8 @@ def urls(funnels: EditorAdmin) -> list[URLPattern]:
     def restore(request: HttpRequest, object_id: str, number: int) -> HttpResponse:
         allowed(request, *roles.REBUILD)
         funnel: Funnel = funnels.find(request, object_id)
-        version, form = get_object_or_404(funnel.versions, number=number), ForceForm(posted(request))
+        version = get_object_or_404(funnel.versions, number=number)
+        form = ForceForm(posted(request))
         try:
             with locked(Lock.FUNNEL, funnel.pk):
                 latest = funnel.versions.latest("number")

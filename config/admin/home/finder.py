@@ -58,7 +58,8 @@ def _search(text: str, before: int, in_steps: bool) -> tuple[list[Record], int]:
     if is_full and len(words) > 1 and not before:
         # Common words are in many records, which must not crowd out those that have them just as typed.
         exact += stretch.filter(search.has(text, "key", "body", loosely=True))[:MOST]
-    return list(dict.fromkeys(exact + found)), floor if newest.filter(pk__lt=floor).exists() else 0
+    unread_below = floor if newest.filter(pk__lt=floor).exists() else 0
+    return list(dict.fromkeys(exact + found)), unread_below
 
 
 def _with_all(words: list[str], trail: Packets | None) -> Q:

@@ -44,10 +44,8 @@ def _act(request: HttpRequest, me: User) -> None:
     if "required" in request.POST:
         required = request.POST["required"] == "yes"
         two_steps.require(required)
-        person, done = (
-            me,
-            _("Two-step sign-in is now required.") if required else _("Two-step sign-in is now optional."),
-        )
+        person = me
+        done = _("Two-step sign-in is now required.") if required else _("Two-step sign-in is now optional.")
     elif "unlock" in request.POST:
         person = _person(request, request.POST["unlock"])
         lockouts.unlock(person)

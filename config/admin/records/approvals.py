@@ -1,5 +1,6 @@
 """Approvals: where packets wait for a person, and letting them go on or not."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -69,16 +70,18 @@ def _waiting(processors: Any) -> Packets:
 def _places(only: Processor | None = None) -> list[dict[str, Any]]:
     steps = {each.pk: each for each in ([only] if only else Processor.objects.present().select_related("funnel"))}
     rows = _waiting(list(steps)).values("processor_id", "permit")
-    return [
-        {
-            **row,
-            "step": (step := steps[row["processor_id"]]),
-            "url": address(step.pk, row["permit"]),
-            "badge": badge(Permit(row["permit"]).label, "warn" if row["permit"] == Permit.HELD else "idle"),
-            "since": when(row["first"], step.funnel.zone),
-        }
-        for row in rows.annotate(count=Count("*"), first=Min("created_at"), last=Max("id")).order_by("permit", "first")
-    ]
+    counted = rows.annotate(count=Count("*"), first=Min("created_at"), last=Max("id")).order_by("permit", "first")
+    return [_place(steps[row["processor_id"]], row) for row in counted]
+
+
+def _place(step: Processor, row: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **row,
+        "step": step,
+        "url": address(step.pk, row["permit"]),
+        "badge": badge(Permit(row["permit"]).label, "warn" if row["permit"] == Permit.HELD else "idle"),
+        "since": when(row["first"], step.funnel.zone),
+    }
 
 
 def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
@@ -142,6 +145,7 @@ def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiti
     if not form.is_valid():
         return _("Nothing was changed: the form is incomplete, or the reason is over 500 characters.")
     given, user = form.cleaned_data, pages.operator(request)
+    # `which` is "all", "outdated", or empty for the ticked ones.
     verb, _sep, which = given["verb"].partition("_")
     if not (which or given["ticked"]):
         return _("Tick at least one record.")
@@ -163,7 +167,6 @@ def _decide(pages: OperationsAdmin, request: HttpRequest, step: Processor, waiti
     done = _("Approved: %(count)s.") if verb == "approve" else _("Rejected: %(count)s.")
     pages.report(request, done, count, _("No longer waiting here: %(count)s."), expected - present)
     if verb == "approve" and count < present:
-        messages.warning(
-            request, _("Left out, as a newer revision has arrived: %(count)s.") % {"count": present - count}
-        )
+        left_out = _("Left out, as a newer revision has arrived: %(count)s.")
+        messages.warning(request, left_out % {"count": present - count})
     return ""

@@ -114,7 +114,9 @@ class RecordAdmin(OperationsAdmin):
         return [path("files/<slug:ref>/", view, name="funnels_record_file"), *super().get_urls()]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        return queryset.filter(key_hash__in=key_hashes(search_term)) if search_term else queryset, False
+        if not search_term:
+            return queryset, False
+        return queryset.filter(key_hash__in=key_hashes(search_term)), False
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)

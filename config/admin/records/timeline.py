@@ -82,7 +82,7 @@ def _endings(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ended = [row for row in rows if row["ends"] and not (row["is_detour"] or _is_joined(row["packet"]))]
     done = [row for row in ended if row["packet"].state == State.DONE]
     others = [row for row in ended if row["packet"].state != State.DONE]
-    return detours + others if detours else others + done
+    return (detours + others) if detours else (others + done)
 
 
 def _is_joined(packet: Packet) -> bool:

@@ -109,13 +109,14 @@ class IncidentAdmin(OperationsAdmin):
             messages.success(request, _("Saved."))
             return redirect("admin:my_alerts")
         alerts = [(link_to(each, _("Open the alert")), self.what(each)) for each in own(request).filter(closed_at=None)]
-        context: dict[str, Any] = {
+        context = {
             "title": _("My alerts"),
             "heading": _("My alerts"),
             "address": address,
             "contact": contact,
+            "alerts": alerts,
+            "hand_over": handover.offer(request, user),
         }
-        context |= {"alerts": alerts, "hand_over": handover.offer(request, user)}
         return self.render(request, "admin/reliability/my_alerts.html", context)
 
     @admin.display(description=gettext_lazy("opened"), ordering="id")

@@ -52,9 +52,10 @@ class CorrectionForm(forms.Form):
             if name in self.data and (text := as_typed(self.cleaned_data[name])) != as_typed(old)
         }
         before = self.entry.current
-        after = reduce(lambda data, change: put(data, *change), edited.items(), before)
         changes = {".".join(path): value for path, value in edited.items()}
-        if reduce(lambda data, change: paths.replaced(data, *change), changes.items(), before) != after:
+        after = reduce(lambda data, change: put(data, *change), edited.items(), before)
+        after_by_dotted_paths = reduce(lambda data, change: paths.replaced(data, *change), changes.items(), before)
+        if after_by_dotted_paths != after:
             # A name with a dot in it makes a dotted path ambiguous, so its whole top field is replaced.
             changes = {path[0]: paths.child(after, path[0]) for path in edited}
         for name, value in self.new_rows():

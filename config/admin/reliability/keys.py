@@ -130,7 +130,8 @@ class IdempotencyKeyAdmin(OperationsAdmin):
         return request.user.has_perm("reliability.add_idempotencykey")
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
-        user, form = allowed(request, "reliability.add_idempotencykey"), KeyForm(request.POST or None)
+        user = allowed(request, "reliability.add_idempotencykey")
+        form = KeyForm(request.POST or None)
         if form.is_valid():
             line = ledger.add(form.cleaned_data["processor"], form.cleaned_data["key"], user)
             messages.success(request, _("The key is added. Sluice will not send this."))
@@ -152,7 +153,8 @@ class IdempotencyKeyAdmin(OperationsAdmin):
                 request, _("Release keys"), explanation % {"count": chosen}, _("Release"), seen_action=last_action()
             )
         with as_seen(request, lines) as untouched:
-            chosen, count = untouched.count(), len(ledger.release(untouched, self.operator(request), reason))
+            chosen = untouched.count()
+            count = len(ledger.release(untouched, self.operator(request), reason))
         left = _("Left as they were, since only a key that is done can be released: %(count)s.")
         self.report(request, _("Released: %(count)s."), count, left, chosen - count)
         return None
@@ -167,10 +169,8 @@ class IdempotencyKeyAdmin(OperationsAdmin):
             )
         note = _("To send again: %(reason)s") % {"reason": reason}
         with as_seen(request, lines) as untouched:
-            chosen, count = (
-                untouched.count(),
-                packet_actions.resend(resendable(untouched), self.operator(request), note),
-            )
+            chosen = untouched.count()
+            count = packet_actions.resend(resendable(untouched), self.operator(request), note)
         left = _("Left as they were, not being a finished mail, message or request whose record is kept: %(count)s.")
         self.report(request, _("Sending again: %(count)s."), count, left, chosen - count)
         return None

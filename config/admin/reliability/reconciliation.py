@@ -48,7 +48,8 @@ def figure(name: str, balances: Sequence[Balance], day: date, funnel: Funnel | N
         count = sum(each.arrived for each in balances)
         amounts = [each.amounts["received"] - each.amounts["duplicates"] for each in balances]
     else:
-        count, amounts = sum(each.counts[name] for each in balances), [each.amounts[name] for each in balances]
+        count = sum(each.counts[name] for each in balances)
+        amounts = [each.amounts[name] for each in balances]
     line = None if name in ("arrived", "received") else name
     records = list_address("funnels_record", day=day, line=line, funnel__id__exact=funnel.pk if funnel else None)
     has_duplicates = name in ("received", "duplicates") and any(each.counts["duplicates"] for each in balances)

@@ -113,9 +113,12 @@ class ConnectionAdmin(EditorAdmin):
             return redirect(LIST)
 
     def edit(self, request: HttpRequest, connection: Connection) -> HttpResponse:
-        may_save, new, service = self.may_save(request, connection), not connection.pk, connection.service_class
+        may_save = self.may_save(request, connection)
+        new = not connection.pk
+        service = connection.service_class
         title = connection.name or _("Add a connection")
-        guard, form = EditGuard(request, connection), ConnectionForm(posted(request), instance=connection)
+        guard = EditGuard(request, connection)
+        form = ConnectionForm(posted(request), instance=connection)
         settings = KindSettings(connection, connection.config, posted(request))
         valid = all([form.is_valid(), settings.is_valid()]) and _secrets_may_stay(connection, settings)
         if valid and _save(connection, settings, guard):

@@ -76,7 +76,9 @@ class ProcessorAdmin(EditorAdmin):
 
     def edit(self, request: HttpRequest, processor: Processor) -> HttpResponse:
         may_save, new = self.may_save(request, processor), not processor.pk
-        funnel, kind, data = processor.funnel, processor.kind_class, posted(request)
+        funnel = processor.funnel
+        kind = processor.kind_class
+        data = posted(request)
         title = processor.name or _("Add a processor: %(kind)s") % {"kind": kind.title}
         guard = EditGuard(request, processor)
         form = ProcessorForm(data, instance=processor, initial={"name": _free_name(processor)} if new else None)
@@ -96,13 +98,12 @@ class ProcessorAdmin(EditorAdmin):
                     return self.saved(request, processor, page_of(funnel), new=new)
             except SettingsError as error:
                 _add_refusal(error, processor, form, settings)
+        timing = _("Timing (%(zone)s)") % {"zone": funnel.time_zone}
         sections = [
             section(form, None, ["name", "mode", "read_back"]),
             *kind_layout.sections(request, settings.form, kind.title),
             section(place, _("Place in the funnel")),
-            section(
-                form, _("Timing (%(zone)s)") % {"zone": funnel.time_zone}, TIMING, folded=_is_default(processor, TIMING)
-            ),
+            section(form, timing, TIMING, folded=_is_default(processor, TIMING)),
             section(form, _("Limits and cost"), LIMITS, folded=_is_default(processor, LIMITS)),
         ]
         return self.form_page(
@@ -126,13 +127,7 @@ class ProcessorAdmin(EditorAdmin):
             except SettingsError as error:
                 asks = isinstance(error, editing.NeedsConfirmation) and "force" in form.fields
                 form.add_error("force" if asks else None, error.message if asks else str(error))
-        notes = [
-            _("“%(child)s” will come after: %(parents)s.")
-            % {"child": child, "parents": ", ".join(branch_label(*each) for each in parents)}
-            if parents
-            else _("“%(child)s” would be left with no source. Give it another parent first.") % {"child": child}
-            for child, parents in parents_without(processor, graph).items()
-        ]
+        notes = [_new_place(child, parents) for child, parents in parents_without(processor, graph).items()]
         return self.form_page(
             request,
             _("Remove “%(name)s”?") % {"name": processor},
@@ -142,6 +137,13 @@ class ProcessorAdmin(EditorAdmin):
             notes=notes,
             submit=_("Remove"),
         )
+
+
+def _new_place(child: Processor, parents: editing.Parents) -> str:
+    if not parents:
+        return _("“%(child)s” would be left with no source. Give it another parent first.") % {"child": child}
+    labels = ", ".join(branch_label(parent, branch) for parent, branch in parents)
+    return _("“%(child)s” will come after: %(parents)s.") % {"child": child, "parents": labels}
 
 
 def _free_name(processor: Processor) -> str:

@@ -45,15 +45,13 @@ class TableAdmin(EditorAdmin):
         return [str(table) for table in objs], {_("rows"): sum(table.size for table in objs)}, set(), []
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.row_view)
-        delete = self.admin_site.admin_view(partial(row_deletion.view, self))
+        view = self.admin_site.admin_view
+        delete = view(partial(row_deletion.view, self))
         return [
             path("<int:object_id>/rows/delete/", delete, name="processors_table_delete_rows"),
-            path("<int:object_id>/rows/add/", view, name="processors_table_add_row"),
-            path("<int:object_id>/rows/<int:row_id>/", view, name="processors_table_row"),
-            path(
-                "<int:object_id>/import/", self.admin_site.admin_view(self.import_view), name="processors_table_import"
-            ),
+            path("<int:object_id>/rows/add/", view(self.row_view), name="processors_table_add_row"),
+            path("<int:object_id>/rows/<int:row_id>/", view(self.row_view), name="processors_table_row"),
+            path("<int:object_id>/import/", view(self.import_view), name="processors_table_import"),
             *super().get_urls(),
         ]
 
@@ -76,7 +74,8 @@ class TableAdmin(EditorAdmin):
         )
 
     def row_view(self, request: HttpRequest, object_id: str, row_id: int | None = None) -> HttpResponse:
-        permission, table = "processors.change_row" if row_id else "processors.add_row", self.find(request, object_id)
+        permission = "processors.change_row" if row_id else "processors.add_row"
+        table = self.find(request, object_id)
         if request.method == "POST" or not row_id:
             allowed(request, permission)
         row = get_object_or_404(table.rows, pk=row_id) if row_id else Row(table=table)
@@ -101,7 +100,8 @@ class TableAdmin(EditorAdmin):
 
     def import_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         allowed(request, "processors.add_row", "processors.change_row")
-        table, form = self.find(request, object_id), TableImportForm(posted(request), request.FILES or None)
+        table = self.find(request, object_id)
+        form = TableImportForm(posted(request), request.FILES or None)
         if form.is_valid():
             row_actions.write_rows(table.name, form.writes)
             results = Counter(write.result for write in form.writes)
@@ -110,8 +110,6 @@ class TableAdmin(EditorAdmin):
             self.message_user(request, done, "success")
             return redirect(page_of(table))
         reading = section(form, _("How files are read"), READING, folded=not form.errors)
-        sections, intro = (
-            [section(form, None, ["file", "key_column"]), reading],
-            _("The whole file is taken, or none of it."),
-        )
+        sections = [section(form, None, ["file", "key_column"]), reading]
+        intro = _("The whole file is taken, or none of it.")
         return self.form_page(request, _("Import rows"), sections, table, intro=intro, submit=_("Import"), upload=True)

@@ -65,7 +65,10 @@ def blocks() -> Iterator[str]:
 def table(fields: dict[str, forms.Field]) -> str:
     rows = [["Setting", "Value", "Default", "Meaning"], ["---"] * 4]
     for name, field in fields.items():
-        default = f"`{as_text(field.initial)}`" if field.initial not in (None, "") else "required" * field.required
+        if field.initial not in (None, ""):
+            default = f"`{as_text(field.initial)}`"
+        else:
+            default = "required" if field.required else ""
         rows.append([f"`{name}`", value_of(field), default, f"{field.label}. {field.help_text}".strip()])
     return "\n".join(
         "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in row) + " |" for row in rows

@@ -14,6 +14,7 @@ class Command(base.Command):
         base.add_json(parser)
 
     def handle(self, json: bool, **options: Any) -> None:
+        # The plus drops what has a count of zero.
         removed = +housekeeping.prune()
         if json:
             self.print_json(removed)

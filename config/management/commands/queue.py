@@ -40,7 +40,7 @@ class Command(base.Command):
             raise base.wrong_input(_("--set goes with reprocess, and needs an --id."))
         if bool(options["file"]) != (action == "export"):
             raise base.wrong_input(_("export needs a file's name, and the other actions take none."))
-        entries = chosen(funnel, ids, replayable=action == "reprocess")
+        entries = chosen(funnel, ids, with_diverted=action == "reprocess")
         entries = queue.outdated(entries) if options["outdated"] else entries
         if action == "list":
             self.list(entries, options["json"])
@@ -54,12 +54,14 @@ class Command(base.Command):
         elif action == "dismiss":
             if not options["reason"].strip():
                 raise base.wrong_input(_("Say why, with --reason."))
-            count, done = queue.dismiss(entries, None, options["reason"]), _("Dismissed: %(count)s.")
+            count = queue.dismiss(entries, None, options["reason"])
+            done = _("Dismissed: %(count)s.")
         elif action == "accept":
             if other := entries.exclude(pk__in=queue.acceptable(entries)).first():
                 refusal = _("Entry %(id)s has no receiver's version to keep. Its error is: %(error)s")
                 raise base.wrong_input(refusal % {"id": other.pk, "error": other.error})
-            count, done = packet_actions.accept(entries, None), _("Kept the receiver's version: %(count)s.")
+            count = packet_actions.accept(entries, None)
+            done = _("Kept the receiver's version: %(count)s.")
         else:
             if certain := entries.exclude(failure=FailureClass.UNKNOWN).first():
                 raise base.wrong_input(_("Entry %(id)s is not one whose outcome is unknown.") % {"id": certain.pk})
@@ -81,10 +83,10 @@ class Command(base.Command):
             self.say(_("The queue is empty."))
 
 
-def chosen(funnel: Funnel, ids: list[int], *, replayable: bool) -> Entries:
+def chosen(funnel: Funnel, ids: list[int], *, with_diverted: bool) -> Entries:
     if not ids:
         return funnel.entries.open()
-    usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if replayable else [])]
+    usable = [QueueEntry.Status.OPEN, *([QueueEntry.Status.DIVERTED] if with_diverted else [])]
     entries = funnel.entries.filter(pk__in=possible_ids(ids), status__in=usable)
     for missing in set(ids) - set(entries.values_list("pk", flat=True)):
         raise base.wrong_input(_("%(slug)s has no open entry %(id)s.") % {"slug": funnel.slug, "id": missing})
@@ -111,9 +113,10 @@ def export(entries: Entries, file: Path) -> int:
 def reprocess(entries: Entries, pairs: list[str]) -> int:
     changes = {}
     for pair in pairs:
-        name, equals, changes[name] = pair.partition("=")
+        name, equals, value = pair.partition("=")
         if not (name and equals):
             raise base.wrong_input(_("--set needs FIELD=VALUE, not “%(text)s”.") % {"text": pair})
+        changes[name] = value
     with transaction.atomic():
         for entry in entries if changes else []:
             queue.correct(entry, changes, None)

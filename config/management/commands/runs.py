@@ -5,6 +5,7 @@ from django.utils.translation import gettext as _
 
 from config import answers
 from config.management import base
+from funnels.models import Run
 
 
 class Command(base.Command):
@@ -19,11 +20,11 @@ class Command(base.Command):
         if json:
             self.print_json_list(map(answers.run, runs))
             return
-        self.print_table(
-            ["id", _("started"), _("processor"), _("trigger"), _("status"), ""],
-            (
-                [run.pk, (answers.iso(run.started_at, run.funnel) or "")[:19], run.processor, run.get_trigger_display(),
-                 run.get_status_display(), f"{run.summary} {run.error} {run.warning}"]
-                for run in runs
-            ),
-        )  # fmt: skip
+        header = ["id", _("started"), _("processor"), _("trigger"), _("status"), ""]
+        self.print_table(header, map(_row, runs))
+
+
+def _row(run: Run) -> list[object]:
+    to_the_second = (answers.iso(run.started_at, run.funnel) or "")[:19]
+    details = f"{run.summary} {run.error} {run.warning}"
+    return [run.pk, to_the_second, run.processor, run.get_trigger_display(), run.get_status_display(), details]
