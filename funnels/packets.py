@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models.expressions import Combinable
 
 from funnels import queries
 from funnels.models import Funnel, Packet, Permit, Processor, Record, State
@@ -26,10 +27,15 @@ def ready(processor: Processor, caller: int | None = None) -> Packets:
 
 def outdated(chosen: Packets) -> Packets:
     """Those whose record has a newer revision, unless a person has dismissed that one."""
+    dismissed = Packet.objects.filter(record=OuterRef("pk"), state=State.DISMISSED)
+    return chosen.filter(has_newer_revision(~Exists(dismissed)))
+
+
+def has_newer_revision(condition: Combinable) -> Exists:
+    """For rows that have a `record`. Only a revision that meets `condition` counts."""
     version, record_id = OuterRef("record__version"), OuterRef("record_id")
     newer = Record.objects.filter(Q(version__gt=version) | Q(version=version, pk__gt=record_id))
-    dismissed = Packet.objects.filter(record=OuterRef("pk"), state=State.DISMISSED)
-    return chosen.filter(Exists(newer.filter(~Exists(dismissed), key_hash=OuterRef("record__key_hash"))))
+    return Exists(newer.filter(condition, key_hash=OuterRef("record__key_hash")))
 
 
 def any_ready(processor: Processor) -> bool:

@@ -91,6 +91,11 @@ class Parcel:
     # It is marked as running, and the lock has been given up since.
     is_taken: bool = False
 
+    @property
+    def record_key(self) -> str:
+        """Its key, without what a split has added."""
+        return self.item.key.removesuffix(self.part)
+
     def errors_with(self, failure: Failure, at: datetime) -> list[Data]:
         error = {"at": at.isoformat(), "failure": failure.cls, "error": failure.message}
         return [*(self.errors or []), error][-ERRORS_KEPT:]

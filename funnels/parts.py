@@ -145,7 +145,7 @@ def being_removed(funnel_id: int, batch: Sequence[Parcel]) -> set[int]:
 
 def whole_hash(funnel_id: int, parcel: Parcel) -> str:
     """That of its record's key."""
-    return Record.hash_of(funnel_id, parcel.item.key.removesuffix(parcel.part))
+    return Record.hash_of(funnel_id, parcel.record_key)
 
 
 def _places(funnel_id: int, batch: Sequence[Parcel]) -> list[tuple[Parcel, str, str]]:

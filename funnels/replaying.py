@@ -51,7 +51,7 @@ def maybe_renamed(step: Processor, batch: Sequence[Parcel]) -> list[Parcel]:
     ]
     if not new:
         return []
-    keys = {each.record_id: each.item.key.removesuffix(each.part) for each in new}
+    keys = {each.record_id: each.record_key for each in new}
     sent = [stop for stop in trail_queries.stops_of_records(step.pk, keys) if stop.delivered and not stop.removed_part]
     existing = parts.with_their_parts(step.funnel_id, keys.values()) if sent else {}
     renamed = {stop.record_id for stop in sent if keys[stop.record_id] + stop.part not in existing}

@@ -50,9 +50,7 @@ def _that_left(there: Packets, branch: str) -> Item | None:
     )
     if child:
         return parcels.item_of_record(packet.record, child.input, child.part)
-    return parcels.item_of_record(
-        packet.record, packet.input if packet.output is None else packet.kept_output, packet.part
-    )
+    return parcels.item_of_record(packet.record, packet.final_data, packet.part)
 
 
 def _that_waits(there: Packets, branch: str) -> Item | None:

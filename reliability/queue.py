@@ -10,8 +10,7 @@ from django.db.models import Case, Exists, Max, OuterRef, Q, QuerySet, Subquery,
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import amounts, trace, transitions
-from funnels import parcels as parcel_store
+from funnels import amounts, packets, parcels, trace, transitions
 from funnels.models import Branch, Packet, Permit, Processor, Record, State
 from funnels.parcels import Parcel
 from funnels.shared_fields import WORTH_SHARING
@@ -159,13 +158,11 @@ def self_healing(entries: Entries) -> Entries:
 
 def outdated(entries: Entries) -> Entries:
     """Open ones whose step a newer revision has since passed. Whether an `unknown` one arrived is still to be said."""
-    version, record_id = OuterRef("record__version"), OuterRef("record_id")
-    newer = Record.objects.filter(Q(version__gt=version) | Q(version=version, pk__gt=record_id))
     passed = Packet.objects.filter(record=OuterRef("pk"), part=OuterRef(OuterRef("packet__part")))
     # Not as `state IN`, for which the planner would go through all that the step has ever passed.
     passed = passed.filter(processor=OuterRef(OuterRef("processor_id"))).exclude(state__in=_NOT_PASSED)
-    overtaking = newer.filter(Exists(passed), key_hash=OuterRef("record__key_hash"))
-    return entries.filter(Exists(overtaking), status=Status.OPEN).exclude(failure=FailureClass.UNKNOWN)
+    is_overtaken = packets.has_newer_revision(Exists(passed))
+    return entries.filter(is_overtaken, status=Status.OPEN).exclude(failure=FailureClass.UNKNOWN)
 
 
 def funnel_ids(entries: Entries) -> list[int]:
@@ -206,7 +203,7 @@ def _settle_doubt(entries: Entries, state: IdempotencyKey.State) -> None:
     for processor in Processor.objects.filter(pk__in=entries.values("processor_id")):
         if not isinstance(kind := processor.build(), Send):
             continue
-        held = parcel_store.load(_packets(entries.filter(processor=processor)))
+        held = parcels.load(_packets(entries.filter(processor=processor)))
         with local_time(kind.context.zone):
             digests = [digest(storable(sends.key_of(kind, parcel))) for parcel in held]
         doubted = processor.keys.filter(digest__in=bulk.among(digests), state__in=[KeyState.BEGUN, KeyState.UNKNOWN])

@@ -15,7 +15,7 @@ from django.utils.translation import pgettext_lazy
 from funnels.calendars import NO_HOLIDAYS, Calendar, validate_country
 from funnels.windows import Window, every_day, working_days
 from processors import addresses, inline_secrets, registry, zones
-from processors.contract import Context, EventSource, Kind, PollingSource, Source
+from processors.contract import Context, EventSource, Kind, PollingSource, Send, Source
 from processors.failures import Broken, FailureClass
 from processors.forms import SettingsError, SettingsForm
 from processors.key_fields import key_fields
@@ -269,6 +269,12 @@ class Processor(Configured):
     @property
     def is_inline(self) -> bool:
         return self.traits.inline
+
+    @property
+    def is_report(self) -> bool:
+        """A send whose records leave together, as a report's rows do."""
+        kind = self.traits
+        return issubclass(kind, Send) and kind.gathers
 
     @property
     def takes_posts(self) -> bool:

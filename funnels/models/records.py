@@ -218,6 +218,11 @@ class Packet(models.Model):
         """What the step made of it, if that is stored here."""
         return {**self.base.output, **self.output} if self.base and self.output_on_base else self.output
 
+    @property
+    def final_data(self) -> Any:
+        """The data as it left the step, for a packet with no child to hold that."""
+        return self.input if self.output is None else self.kept_output
+
 
 class DayTotal(models.Model):
     """Counted at admission, apart from records and packets, so that reconciliation can disagree with it."""

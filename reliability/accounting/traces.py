@@ -109,7 +109,7 @@ def repeats(steps: Collection[Processor], trail: Packets) -> dict[int, int]:
     line = IdempotencyKey.objects.filter(record_id=OuterRef("record_id"), packet_id=OuterRef("pk"))
     without_line = trail.filter(delivered=True).exclude(Exists(line))
     found: dict[int, int] = {}
-    sends = [step.pk for step in steps if issubclass(step.traits, Send) and not step.traits.gathers]
+    sends = [step.pk for step in steps if step.is_a(Send) and not step.is_report]
     if sends:
         # One that the ledger stopped has a note which says so.
         found.update(without_line.filter(processor_id__in=sends).exclude(note="").values_list("pk", "record_id"))

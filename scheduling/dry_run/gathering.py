@@ -129,7 +129,7 @@ def _await(kind: Awaiting, step: Processor, arrived: Sequence[Parcel], results: 
 
     events, used = _pair(kind, [*_stored_beside(tried), *tried])
     for parcel, mark, since in tried:
-        until, event = since + kind.timeout, events.get((_whole_key(parcel), mark))
+        until, event = since + kind.timeout, events.get((parcel.record_key, mark))
         if parcel.direct:
             results[parcel.id] = awaits.used_by(used[parcel.id]) if parcel.id in used else Wait(until, Reason.EARLY)
         elif event:
@@ -164,15 +164,11 @@ def _pair(kind: Awaiting, everyone: Sequence[_Waiting]) -> tuple[dict[tuple[str,
     events: dict[tuple[str, str], Parcel] = {}
     used: dict[int, str] = {}
     for record, mark, since in [each for each in everyone if not each.parcel.direct]:
-        key = _whole_key(record)
+        key = record.record_key
         if (key, mark) not in events and free[mark] and free[mark][0].since <= since + kind.timeout:
             event = free[mark].pop(0).parcel
             events[key, mark], used[event.id] = event, key
     return events, used
-
-
-def _whole_key(parcel: Parcel) -> str:
-    return parcel.item.key.removesuffix(parcel.part)
 
 
 def _stored_revisions(step: Processor, batch: Sequence[Parcel]) -> list[int]:

@@ -53,7 +53,7 @@ def _begin_where_it_waits(result: DryRun, inbox: Inbox, record_id: int) -> bool:
     waiting = parcels.load(unfinished.filter(pk__in=list(places)))
     if not waiting:
         return False
-    path = Path(waiting[0].item.key.removesuffix(waiting[0].part))
+    path = Path(waiting[0].record_key)
     result.paths.append(path)
     for parcel in waiting:
         inbox[places[parcel.id]].append((path, parcel))

@@ -200,7 +200,7 @@ def _onward(visit: Visit, parcel: Parcel, routes: walk.Routes, part_prefix: str)
 
 
 def _child(parent: Parcel, part: str, data: Data | None, permission: Permission) -> Parcel:
-    key = parent.item.key.removesuffix(parent.part) + part
+    key = parent.record_key + part
     # Through JSON, as a stored packet's data goes.
     data = parent.item.data if data is None else loads(dumps(data))
     item = Item(data, {**parent.item.meta, "key": key}, parent.item.rank, parent.item.marks)

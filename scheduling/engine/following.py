@@ -8,7 +8,6 @@ from django.utils import timezone
 from funnels import packets, transitions
 from funnels.graph import Graph
 from funnels.models import Packet, Processor, Reach, Run, State, Status, Trigger
-from processors.contract import Send
 from scheduling.engine import claims, requests, walk
 from scheduling.engine.job import Job
 from scheduling.engine.requests import Cause
@@ -43,8 +42,7 @@ def follow(job: Job, *, drained: bool) -> Run | None:
 
 def _would_cut_report_short(job: Job) -> bool:
     """A run that has given way has passed on only some of its records, and a report below it goes only once."""
-    below = job.graph.with_descendants([job.processor]) if job.lease.gave_way else []
-    return any(issubclass(each.traits, Send) and each.traits.gathers for each in below if each != job.processor)
+    return job.lease.gave_way and any(each.is_report for each in job.graph.descendants(job.processor))
 
 
 def _repeat(job: Job, drained: bool) -> Cause | None:

@@ -11,7 +11,6 @@ from funnels import packets, queries, transitions
 from funnels.graph import Graph
 from funnels.models import UNFINISHED, Packet, Permit, Reason, Record, Replay, ReplaySlice, State, Trigger
 from funnels.transitions import Landing
-from processors.contract import Send
 from processors.gathering import Grouping
 from reliability.accounting import reconciliation
 from reliability.models import Action, QueueEntry
@@ -44,7 +43,7 @@ def feed(replay_id: int) -> None:
         return
     # A report goes only once, and a group closes when nothing is on its way: they need all the records together.
     below = Graph(replay.funnel).with_descendants([step])
-    all_at_once = any(each.is_a(Grouping) or (issubclass(each.traits, Send) and each.traits.gathers) for each in below)
+    all_at_once = any(each.is_a(Grouping) or each.is_report for each in below)
     for slice_id in slice_ids:
         with turns.patient(True), locked(Lock.FUNNEL, replay.funnel_id):
             if not _may_go_on(replay) or not (all_at_once or _has_room(replay)):

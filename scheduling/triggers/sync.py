@@ -14,7 +14,6 @@ from funnels.parcels import item_of
 from funnels.transitions import Landing
 from processors.contract import Arrival, Item
 from processors.failures import FailureClass, Invalid
-from processors.paths import Data
 from processors.templates import local_time
 from scheduling.engine import events, following, worker
 from scheduling.engine.requests import Cause
@@ -88,7 +87,7 @@ def answer(record_id: int, reply: str = "") -> Answer:
     # A part that a join has taken is in its record's data.
     ends = [packet for packet in trail if not (packet.children or (packet.part and packet.partner_id))]
     last_steps = [packet for packet in ends if packet.state == State.DONE]
-    finished = Answer(200, {packet.processor.name: _data_after(packet) for packet in last_steps})
+    finished = Answer(200, {packet.processor.name: packet.final_data for packet in last_steps})
     if not (reply and trail):
         return finished
     try:
@@ -104,14 +103,10 @@ def answer(record_id: int, reply: str = "") -> Answer:
     return finished
 
 
-def _data_after(packet: Packet) -> Data:
-    return packet.input if packet.output is None else packet.kept_output
-
-
 def _final_item(trail: list[Packet], last_steps: list[Packet]) -> Item:
     """The fields from the ends of all its branches. If it was split or filtered out, those it had at that step."""
     whole = [packet for packet in trail if not packet.part]
     ends = [packet for packet in last_steps if not packet.part] or whole[-1:]
-    data = {name: value for packet in ends for name, value in _data_after(packet).items()}
+    data = {name: value for packet in ends for name, value in packet.final_data.items()}
     record = trail[0].record
     return item_of(data, record.meta, record.key, record.revision, record.day.isoformat(), "")

@@ -197,7 +197,7 @@ def _give_event(meeting: Meeting, kind: Awaiting, event: Parcel, parts: Sequence
     for part in parts:
         meeting.results[part.id] = with_event(kind, part, event.item)
         meeting.partner_of[part.id] = event.id
-    meeting.results[event.id] = used_by(parts[0].item.key.removesuffix(parts[0].part))
+    meeting.results[event.id] = used_by(parts[0].record_key)
     meeting.partner_of[event.id] = parts[0].id
 
 
