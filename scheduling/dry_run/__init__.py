@@ -18,7 +18,8 @@ from processors.contract import Arrival, Item
 from processors.paths import Data
 from scheduling.dry_run.results import MOST_PARTS, DryRun, Path, Visit
 from scheduling.dry_run.starting import admit, begin, begin_with_own_records, period_of
-from scheduling.dry_run.walking import Inbox, Walker, new_parcel, permit_at, visit_alone
+from scheduling.dry_run.walking import Inbox, Walker, new_parcel, visit_alone
+from scheduling.engine import walk
 from storage.locks import Lock, locked
 
 __all__ = ["MOST_PARTS", "MOST_RECORDS", "DryRun", "Path", "Visit", "funnel", "step"]
@@ -62,7 +63,7 @@ def step(processor: Processor, data: Data, like: Item | None = None) -> Visit:
     if like is None:
         meta = period_of(Graph(processor.funnel).roots)
         like = item_of(data, meta, "sample", 1, processor.funnel.day().isoformat(), "")
-    visit = visit_alone(processor, new_parcel(replace(like, data=data), permit_at(processor)))
+    visit = visit_alone(processor, new_parcel(replace(like, data=data), walk.permit_at(processor)))
     _spend(processor.funnel, visit.spent)
     return visit
 

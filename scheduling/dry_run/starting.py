@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from funnels import admission, identity, parcels
-from funnels.models import UNFINISHED, Packet, Permit, Processor, Record
+from funnels.models import UNFINISHED, Packet, Processor, Record
 from funnels.parcels import Parcel, Wait, item_of
 from funnels.transitions import Landing
 from processors.contract import Arrival, PollingSource
@@ -14,7 +14,8 @@ from reliability.delivery import rate_limits
 from reliability.delivery.calls import as_result
 from reliability.two_way.reading import watcher_of
 from scheduling.dry_run.results import DryRun, Path
-from scheduling.dry_run.walking import Inbox, new_parcel, permit_at, undone
+from scheduling.dry_run.walking import Inbox, new_parcel, undone
+from scheduling.engine import walk
 
 
 def period_of(sources: Sequence[Processor]) -> Data:
@@ -83,7 +84,7 @@ def _read(source: Processor, limit: int, result: DryRun) -> tuple[list[Arrival],
 
 def admit(source: Processor, arrivals: Sequence[Arrival]) -> Iterator[tuple[Parcel, bool]]:
     """Each arrival's first packet, and whether it is a duplicate. A record that is not stored has a negative id."""
-    permit = Permit.RELEASED if source.polls else permit_at(source)
+    permit = walk.permit_at(source)
     if not source.pk:
         for arrival in arrivals:
             known = identity.identify(arrival, source.config, source.funnel.zone)

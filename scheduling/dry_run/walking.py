@@ -39,10 +39,6 @@ def new_parcel(item: Item, permit: int) -> Parcel:
     return Parcel(next(_made_up_ids), 0, item, timezone.now(), permit=permit)
 
 
-def permit_at(processor: Processor) -> Permit:
-    return Permit.RELEASED if processor.is_auto else Permit.HELD
-
-
 def visit_alone(processor: Processor, parcel: Parcel) -> Visit:
     [visit] = Walker(Graph(processor.funnel), {}).visit(processor, [parcel], defaultdict(list))[0]
     return visit
@@ -96,7 +92,7 @@ class Walker:
             with self._undone():
                 plan = splitting.plan(self.graph, processor, batch, results)
             self.part_lists.append(plan.lists)
-        if removals := [each for each in batch if walk.is_removal(each) and isinstance(results[each.id], Outcome)]:
+        if removals := splitting.removals_to_judge(batch, results):
             with self._undone():
                 results |= splitting.judge_removals(self.graph, processor, removals, routes)
         for parcel in batch:

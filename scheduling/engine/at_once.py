@@ -8,14 +8,13 @@ tries to finish a batch in the transaction that loads it.
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from django.utils import timezone
 
 from funnels import parcels, queries, replaying, transitions
 from funnels.graph import Graph
-from funnels.models import Packet, Permit, Processor, Reach, Run, Status, Trigger
+from funnels.models import Packet, Permit, Processor, Run, Status, Trigger
 from funnels.parcels import Parcel
 from funnels.transitions import Birth
 from processors.contract import Kind, LocalStep, Outcome, Step
@@ -105,9 +104,8 @@ class StepsBelow:
         has_room = step.run_size >= max(self.job.processor.run_size, len(births))
         if not has_room or sum(birth.child.size for birth in births) > parcels.BATCH_SIZE:
             return None
-        run = self.job.run
-        cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
-        follower = Job(brief_run(step, cause), self.job.lease, replay_ids=self.job.replay_ids, known_graph=self.graph)
+        run = brief_run(step, Cause.cascade_from(self.job.run))
+        follower = Job(run, self.job.lease, replay_ids=self.job.replay_ids, known_graph=self.graph)
         try:
             kind = follower.kind
         except Exception:

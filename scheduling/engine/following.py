@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from funnels import packets, transitions
 from funnels.graph import Graph
-from funnels.models import Packet, Processor, Reach, Run, State, Status, Trigger
+from funnels.models import Packet, Processor, Run, State, Status, Trigger
 from scheduling.engine import claims, requests, walk
 from scheduling.engine.job import Job
 from scheduling.engine.requests import Cause
@@ -87,7 +87,7 @@ def _next_inline(job: Job, repeat: Cause | None, cascades: bool) -> Run | None:
         stopped = [job.processor] if cascades else graph.with_descendants([job.processor])
     transitions.hand_to_workers(owned.filter(processor__in=stopped))
     holding = set(owned.values_list("processor_id", flat=True))
-    cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
+    cause = Cause.cascade_from(run)
     for processor in graph.parents_first():
         if processor.pk in holding:
             return _start_inline(run, processor, cause)

@@ -14,10 +14,10 @@ from funnels import packets, tokens, transitions
 from funnels.models import Progress, Reason, State
 from funnels.parcels import Parcel, Wait
 from reliability.delivery.calls import Results
+from reliability.delivery.rate_limits import LONGEST_WAIT_IN_PLACE
 from scheduling.engine import walk
 from scheduling.engine.job import Job
 
-LONGEST_IN_PLACE = timedelta(seconds=10)
 HOUR = 3600
 
 
@@ -29,7 +29,7 @@ def in_time(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[P
     timing, latest, going = walk.Timing(job.processor, now), now, []
     for parcel in parcels:
         wait = timing.wait_for(parcel)
-        if wait and wait.until - now > LONGEST_IN_PLACE:
+        if wait and wait.until - now > LONGEST_WAIT_IN_PLACE:
             results[parcel.id] = wait
         else:
             latest = max(latest, wait.until) if wait else latest

@@ -36,6 +36,11 @@ class Cause:
     def after(cls, run: Run, trigger: Trigger) -> "Cause":
         return cls(trigger, run.reach, pass_id=run.pass_id, slot=run.slot, user_id=run.user_id)
 
+    @classmethod
+    def cascade_from(cls, run: Run) -> "Cause":
+        """For a step below that of `run`. Its own children follow it, whatever its mode."""
+        return replace(cls.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
+
     def starting(self, processor: Processor) -> "Cause":
         """This cause for the first run of its pass, which reads if `processor` polls."""
         return replace(self, reads=processor.polls, sweeps=processor.polls and self.reach == Reach.WHOLE)
@@ -87,7 +92,7 @@ def cascade(run: Run, *, wakes: bool = False) -> None:
     if not ready:
         return
     graph, seen = Graph(run.funnel), set()
-    cause = replace(Cause.after(run, Trigger.CASCADE), reach=max(run.reach, Reach.CASCADE))
+    cause = Cause.cascade_from(run)
 
     def visit(parent: Processor) -> None:
         for child in graph.children(parent):

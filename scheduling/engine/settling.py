@@ -159,11 +159,7 @@ class _Settlement:
             for parcel, part, data in plan.removals:
                 child = Child(parcel.record_id, parcel.id, job.processor.pk, part, *_stored(parcel, data, None))
                 self.changes.add_removal(parcel, child, walk.permission_to_remove(parcel, self.run.caller))
-        if removals := [
-            each
-            for each in batch
-            if each.branch and walk.is_removal(each) and isinstance(results.get(each.id), Outcome)
-        ]:
+        if removals := splitting.removals_to_judge(batch, results):
             results |= splitting.judge_removals(job.graph, job.processor, removals, self.routes)
 
     def note_success(self, results: Results) -> None:

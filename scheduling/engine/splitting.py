@@ -78,6 +78,12 @@ def _clash(graph: Graph, split: Processor, taken: dict[int, str]) -> Invalid | N
     return None
 
 
+def removals_to_judge(batch: Sequence[Parcel], results: Results) -> list[Parcel]:
+    # Few packets have a branch, and asking that first saves a call for each of the others.
+    removals = [each for each in batch if each.branch and walk.is_removal(each)]
+    return [each for each in removals if isinstance(results.get(each.id), Outcome)]
+
+
 def judge_removals(graph: Graph, split: Processor, removals: Sequence[Parcel], routes: walk.Routes) -> Results:
     """Each goes down the Removed branch; with no step there, to the queue if a receiver still holds it.
 
