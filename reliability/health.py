@@ -8,8 +8,8 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 from django.utils.translation import gettext_lazy as _
 
-from funnels.models import Funnel, Run
-from reliability.alerts.findings import Finding
+from funnels.models import Run
+from reliability.alerts.findings import Finding, one_funnel_of_each_owner
 from reliability.models import Mark
 
 SILENT_AFTER = timedelta(minutes=3)
@@ -50,8 +50,7 @@ def stalled() -> Iterator[Finding]:
     """The alert rule: one finding for each owner."""
     if not (quiet := silent()):
         return
-    oldest = {funnel.owner_id: funnel for funnel in Funnel.objects.filter(archived=False).order_by("-id")}
-    for funnel in oldest.values():
+    for funnel in one_funnel_of_each_owner():
         since = min(heartbeat.at or funnel.created_at for heartbeat in quiet)
         if timezone.now() - since >= ALERT_AFTER:
             yield Finding("stalled", "stalled", funnel, since)

@@ -66,6 +66,12 @@ def by_processor(rows: QuerySet[Any], **figures: Any) -> Iterator[tuple[Processo
         yield step, found[step.pk]
 
 
+def one_funnel_of_each_owner() -> list[Funnel]:
+    """Their oldest. For trouble of the whole installation, of which each owner should hear once."""
+    newest_first = Funnel.objects.filter(archived=False).order_by("-id")
+    return list({funnel.owner_id: funnel for funnel in newest_first}.values())
+
+
 def first_watched_day() -> date:
     """An earlier day that does not balance is no longer an alert."""
     return (timezone.now() - UNBALANCED_FOR).date()

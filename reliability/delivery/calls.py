@@ -20,7 +20,7 @@ from funnels.parcels import Parcel, Result, Sent, Wait
 from processors.contract import Outcome, Step
 from processors.failures import Failure, FailureClass, Internal, Postponed, Unavailable
 from reliability.delivery import rate_limits
-from reliability.delivery.commits import Commits
+from reliability.delivery.commits import DATABASE_AWAY, Commits
 from reliability.delivery.pace import Pace
 from reliability.evidence.calls import CallLog, settings_for
 from reliability.models import Purpose
@@ -39,7 +39,7 @@ Part = Sequence[Parcel]
 
 def as_result(error: Exception, processor: Processor) -> Failure | Wait | None:
     """What an exception from a kind means for its packet. Re-raises one that concerns the whole run."""
-    if isinstance(error, LeaseLost | db.OperationalError | db.InterfaceError):
+    if isinstance(error, (LeaseLost, *DATABASE_AWAY)):
         raise error
     if isinstance(error, Halt):
         return None

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from funnels.models import Funnel
 from processors import zones
-from reliability.alerts.findings import Finding
+from reliability.alerts.findings import Finding, one_funnel_of_each_owner
 from reliability.models import Mark
 from scheduling.periodic import rewinding
 from storage.locks import Lock, locked
@@ -74,8 +74,7 @@ def set_back() -> Iterator[Finding]:
     marks = dict(Mark.objects.filter(name__in=[SET_BACK_FROM, SET_BACK_TO]).values_list("name", "at"))
     if not marks:
         return
-    oldest = {funnel.owner_id: funnel for funnel in Funnel.objects.filter(archived=False).order_by("-id")}
-    for funnel in oldest.values():
+    for funnel in one_funnel_of_each_owner():
         shown = zones.show(marks[SET_BACK_FROM], funnel.zone)
         yield Finding("clock", "clock", funnel, marks[SET_BACK_TO], detail=shown, seen_at=marks[SET_BACK_TO])
 

@@ -14,6 +14,7 @@ from funnels import admission
 from funnels.admission import Admitted
 from funnels.models import Processor
 from processors.contract import Arrival
+from reliability.delivery.commits import DATABASE_AWAY
 from scheduling.engine import events, first_run
 
 logger = logging.getLogger(__name__)
@@ -104,7 +105,7 @@ def _arrive(source: Processor, arrivals: list[Arrival], lists: list[int], *, is_
     if may_work.is_set() and not is_pressed:
         try:
             return first_run.arrive(source, arrivals, lists)
-        except (db.OperationalError, db.InterfaceError):
+        except DATABASE_AWAY:
             raise
         except Exception:
             logger.exception("A post could not be worked at once, and is left to the workers.")
@@ -119,7 +120,7 @@ def _store_together(source: Processor, posts: list[Post], *, is_pressed: bool) -
     except Exception as error:
         # With the database away, all must be sent again. Any other fault is one post's, so each tries alone.
         for _arrivals, outcome in posts:
-            if len(posts) == 1 or isinstance(error, db.OperationalError | db.InterfaceError):
+            if len(posts) == 1 or isinstance(error, DATABASE_AWAY):
                 outcome.set_exception(error)
             else:
                 outcome.set_result(None)
