@@ -1,15 +1,11 @@
-"""A funnel's processors and links in memory, and the rules that they must keep."""
+"""A funnel's processors and links in memory. `funnels.graph_rules` says whether they make sense."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from graphlib import CycleError, TopologicalSorter
-
-from django.utils.translation import gettext as _
+from graphlib import TopologicalSorter
 
 from funnels import queries
 from funnels.models import Branch, Funnel, Link, Processor
-from processors.forms import SettingsError
-from processors.templates import templates_in
 
 
 class Graph:
@@ -122,76 +118,9 @@ class Graph:
     def _in_order(self, ids: set[int]) -> list[Processor]:
         return [each for pk, each in self.processors.items() if pk in ids]
 
-    def check(self) -> None:
-        """Raise SettingsError, placed at a processor's name, unless every step can be reached."""
-        for name, times in Counter(each.name for each in self.processors.values()).items():
-            if times > 1:
-                raise SettingsError(_("Two processors have this name."), name)
-        for each in self.processors.values():
-            if each.is_source and self.links_to(each):
-                raise SettingsError(_("A source cannot come after another processor."), each.name)
-            if not each.is_source and not self.links_to(each):
-                raise SettingsError(_("A step must come after a source or another step."), each.name)
-        for link in self.links:
-            if link.branch == Branch.REMOVED and not link.parent.kind_class.splits:
-                problem = _("“%(parent)s” does not split a list, so it has no Removed branch.")
-                raise SettingsError(problem % {"parent": link.parent.name}, link.child.name)
-            if link.branch not in (*branches(link.parent), queries.DIRECT):
-                problem = (
-                    _("“%(parent)s” decides, so say which branch: %(parent)s.yes or %(parent)s.no.")
-                    if link.parent.kind_class.decides_with(link.parent.config)
-                    else _("“%(parent)s” does not decide, so it has no Yes or No branch.")
-                )
-                raise SettingsError(problem % {"parent": link.parent.name}, link.child.name)
-        try:
-            self.parents_first()
-        except CycleError as error:
-            names = [self.processors[pk].name for pk in error.args[1]]
-            raise SettingsError(_("The links make a loop: %(loop)s.") % {"loop": " → ".join(names)}, names[0]) from None
-
-    def warnings(self) -> list[str]:
-        return [*self._shared_keys(), *self._fields_in_keys(), *self._unused_replies()]
-
-    def _unused_replies(self) -> list[str]:
-        warning = _("The `reply` of “%(step)s” is not used: only a funnel that runs at once can answer with it.")
-        unused = [
-            each for each in self.roots if each.takes_posts and each.config.get("reply") and not self.funnel.is_sync
-        ]
-        return [warning % {"step": each.name} for each in unused]
-
-    def _fields_in_keys(self) -> list[str]:
-        warning = _(
-            "In “%(step)s”, “%(field)s” goes into a key, so its filters work as in 0.1.0, which misreads some dates "
-            "and rounds half to even. Send a separate field, or see “Keys” in the manual's page on templates."
-        )
-        return [
-            warning % {"step": each.name, "field": name}
-            for each in self.processors.values()
-            for name in each.key_fields()
-            if any(found.calculates for found in templates_in(each.traits.computed_fields(each.config)[name]))
-        ]
-
-    def _shared_keys(self) -> list[str]:
-        """Keys belong to the funnel, so two sources must not give one key to different things."""
-        keyed = [(each, _fixed_start(each.config["key"])) for each in self.roots if each.config.get("key")]
-        return [
-            _(
-                "“%(first)s” and “%(second)s” could give the same key to different records. Unless they "
-                "bring the same things, start each key with its own word, as in form-{{ id }}."
-            )
-            % {"first": first.name, "second": second.name}
-            for index, (first, start) in enumerate(keyed)
-            for second, other in keyed[:index]
-            if start.startswith(other) or other.startswith(start)
-        ]
-
 
 def branches(processor: Processor) -> list[Branch]:
     """The branches on which `processor` can have children."""
     decides = processor.kind_class.decides_with(processor.config)
     usual = [Branch.YES, Branch.NO] if decides else [Branch.NEXT]
     return [*usual, Branch.REMOVED, Branch.FAILURE] if processor.kind_class.splits else [*usual, Branch.FAILURE]
-
-
-def _fixed_start(key: str) -> str:
-    return key.partition("{")[0]

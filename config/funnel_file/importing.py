@@ -13,6 +13,7 @@ from config.funnel_file import FORMAT, FUNNEL_GROUPS, PROCESSOR_GROUPS, Section,
 from config.funnel_file.forms import ConnectionForm, FunnelForm, ProcessorForm, ScheduleForm
 from config.funnel_file.parsing import filled, is_nothing
 from config.funnel_file.sections import as_section, form_values, inside, known_kind, valid_form
+from funnels import graph_rules
 from funnels.graph import Graph
 from funnels.models import Branch, Funnel, Processor, Version
 from processors import inline_secrets, registry
@@ -86,7 +87,7 @@ def import_document(
                 warnings += tables.make_missing(funnel)
             with inside("schedule"):
                 _save_schedule(funnel, document.get("schedule", ""))
-    return Imported(funnel, created, warnings + Graph(funnel).warnings())
+    return Imported(funnel, created, warnings + graph_rules.warnings(Graph(funnel)))
 
 
 def _save_funnel(document: Section, replace: bool, restoring: Version | None) -> tuple[Funnel, bool]:
@@ -192,7 +193,7 @@ def _save_processors(
     for name, section in sections.items():
         with inside(name, "after"):
             editing.set_parents(saved[name], _parents(section.get("after"), saved))
-    Graph(funnel).check()
+    graph_rules.check(Graph(funnel))
     return warnings
 
 

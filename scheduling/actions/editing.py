@@ -9,7 +9,7 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import direct_links, packets, transitions
+from funnels import direct_links, graph_rules, packets, transitions
 from funnels.graph import Graph
 from funnels.models import (
     GATHERING,
@@ -59,7 +59,7 @@ def editing(funnel: Funnel) -> Iterator[None]:
         graph = Graph(funnel)
         if direct_links.update(graph):
             graph = Graph(funnel)
-        graph.check()
+        graph_rules.check(graph)
         _end_sweeps_before_new_gates(graph, gates)
         funnel_edited.send(Funnel, funnel_id=funnel.pk)
 

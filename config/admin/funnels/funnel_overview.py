@@ -13,6 +13,7 @@ from config.admin.funnels.funnel_sample import sample
 from config.admin.funnels.spending import spending
 from config.admin.steps import kind_layout
 from config.admin.steps.processor_forms import branch_label
+from funnels import graph_rules
 from funnels.graph import Graph, branches
 from funnels.models import Branch, Funnel, Link, Processor
 from funnels.queries import DIRECT
@@ -33,7 +34,7 @@ def state(funnel: Funnel, *, busy: bool, has_read_back_problems: bool) -> str:
 
 def context(funnel: Funnel, *, with_addresses: bool, may_try: bool) -> dict[str, Any]:
     graph, schedule = Graph(funnel), Schedule.objects.filter(funnel=funnel).first()
-    warnings = graph.warnings()
+    warnings = graph_rules.warnings(graph)
     activity = funnel_activity.activity(funnel)
     sources = graph.roots if with_addresses else []
     try:
