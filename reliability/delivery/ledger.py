@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
-from django.contrib.auth.models import User
-from django.db.models import F, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -19,11 +17,8 @@ from reliability import queries
 from reliability.delivery.calls import Calls, Part, Results, as_result
 from reliability.delivery.commits import Begun, Commits
 from reliability.delivery.pace import Pace
-from reliability.evidence import acts
 from reliability.evidence.calls import CallLog
-from reliability.models import Action, IdempotencyKey
-from storage import bulk
-from storage.locks import Lock, locked
+from reliability.models import IdempotencyKey
 from storage.text import digest, storable
 
 KeyState = IdempotencyKey.State
@@ -206,35 +201,3 @@ def save(lines: Iterable[IdempotencyKey]) -> None:
 
 def results_of(part: Part, results: Results) -> Results:
     return {parcel.id: results[parcel.id] for parcel in part if parcel.id in results}
-
-
-def add(processor: Processor, key: str, user: User | None) -> IdempotencyKey:
-    """Say that a blind send has happened by other means, so that Sluice does not make it."""
-    with locked(Lock.FUNNEL, processor.funnel_id):
-        line, _created = processor.keys.update_or_create(
-            digest=digest(key), defaults={"key": key, "state": KeyState.DONE, "updated_at": timezone.now()}
-        )
-        Action.objects.create(funnel_id=processor.funnel_id, user=user, verb=Action.Verb.ADD_KEY, key=line)
-    return line
-
-
-def release(lines: QuerySet[IdempotencyKey], user: User | None, reason: str = "") -> list[IdempotencyKey]:
-    """Allow finished effects to happen once more. Returns the lines that were released."""
-    with locked(Lock.FUNNEL, *lines.order_by().values_list("processor__funnel_id", flat=True).distinct()):
-        released = list(lines.filter(state=KeyState.DONE).select_related("processor"))
-        IdempotencyKey.objects.filter(pk__in=bulk.among([line.pk for line in released])).update(
-            state=KeyState.OPEN, resends=F("resends") + 1, updated_at=timezone.now(), read_back_at=None
-        )
-        Action.objects.bulk_create(
-            Action(
-                funnel_id=line.processor.funnel_id,
-                user=user,
-                who=user.get_username() if user else "",
-                verb=Action.Verb.RELEASE_KEY,
-                key=line,
-                note=reason,
-                **acts.done_to([line.packet_id] if line.packet_id else []),
-            )
-            for line in released
-        )
-    return released

@@ -14,7 +14,7 @@ from funnels.packets import Packets
 from processors.failures import PASSING
 from reliability import queue
 from reliability.accounting import reconciliation
-from reliability.delivery import ledger, retries
+from reliability.delivery import by_hand, retries
 from reliability.evidence import acts
 from reliability.models import Action, IdempotencyKey, QueueEntry
 from reliability.queue import Entries
@@ -75,7 +75,7 @@ def dismiss(chosen: Packets, user: User | None, reason: str) -> int:
 def resend(keys: QuerySet[IdempotencyKey], user: User | None, reason: str) -> int:
     """Deliberately send again what these keys say is done. A key whose trace is gone is only released."""
     with locked(Lock.FUNNEL, *keys.order_by().values_list("processor__funnel_id", flat=True).distinct()):
-        released = ledger.release(keys, user, reason)
+        released = by_hand.release_keys(keys, user, reason)
         again = packets.by_id(replaying.latest_packets([key.packet_id for key in released if key.packet_id]))
         reconciliation.reopen(again.values("record_id"))
         transitions.send_again(again.filter(processor__removed_at=None))

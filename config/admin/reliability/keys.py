@@ -19,7 +19,7 @@ from config.ids import as_id
 from funnels.models import Packet, Processor, Record, State
 from processors import registry
 from processors.contract import Send
-from reliability.delivery import ledger
+from reliability.delivery import by_hand
 from reliability.delivery.ledger import KeyState
 from reliability.models import Action, IdempotencyKey
 from scheduling.actions import packets as packet_actions
@@ -133,7 +133,7 @@ class IdempotencyKeyAdmin(OperationsAdmin):
         user = allowed(request, "reliability.add_idempotencykey")
         form = KeyForm(request.POST or None)
         if form.is_valid():
-            line = ledger.add(form.cleaned_data["processor"], form.cleaned_data["key"], user)
+            line = by_hand.add_key(form.cleaned_data["processor"], form.cleaned_data["key"], user)
             messages.success(request, _("The key is added. Sluice will not send this."))
             return redirect("admin:reliability_idempotencykey_change", line.pk)
         context = {
@@ -154,7 +154,7 @@ class IdempotencyKeyAdmin(OperationsAdmin):
             )
         with as_seen(request, lines) as untouched:
             chosen = untouched.count()
-            count = len(ledger.release(untouched, self.operator(request), reason))
+            count = len(by_hand.release_keys(untouched, self.operator(request), reason))
         left = _("Left as they were, since only a key that is done can be released: %(count)s.")
         self.report(request, _("Released: %(count)s."), count, left, chosen - count)
         return None

@@ -3,7 +3,7 @@ import io
 import pytest
 from python_calamine import CalamineWorkbook
 
-from reliability.delivery import ledger
+from reliability.delivery import by_hand
 from reliability.models import IdempotencyKey
 from tests.crashes import crashing
 from tests.driver import FORM, LABEL, step
@@ -56,7 +56,7 @@ def test_a_late_record_is_not_called_delivered_and_can_follow(sluice, clock, mai
     assert (len(reports(mailbox)), len(sluice.queue()), run["already_sent"]) == (1, 1, 1)
     assert "were not in it" in run["warning"]
     assert "not in the report" in sluice.command("trace", "leads", "2")
-    ledger.release(IdempotencyKey.objects.all(), None)
+    by_hand.release_keys(IdempotencyKey.objects.all(), None)
     sluice.command("queue", "reprocess", "leads")
     sluice.drain()
     assert "Total Amount: 2" in text_of(reports(mailbox)[1])

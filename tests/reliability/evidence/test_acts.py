@@ -4,7 +4,7 @@ from django.apps import apps
 
 from funnels.models import Packet
 from reliability import queue
-from reliability.delivery import ledger
+from reliability.delivery import by_hand
 from reliability.evidence import acts
 from reliability.models import Action, Attempt, IdempotencyKey, QueueEntry
 from scheduling.actions import funnels, packets
@@ -147,7 +147,7 @@ def test_sending_now_vouching_resending_and_releasing_are_told_apart(sluice, crm
     sluice.drain()
     packets.resend(IdempotencyKey.objects.all(), admin, "it was deleted")
     sluice.drain()
-    ledger.release(IdempotencyKey.objects.all(), olga)
+    by_hand.release_keys(IdempotencyKey.objects.all(), olga)
     assert who_did(steps()["ping"]) == [
         *[("send_now", "admin"), ("confirm", "olga"), ("send_now", "admin")],
         *[("resend", "admin"), ("release_key", "olga")],
