@@ -32,7 +32,7 @@ READ_BACK_AFTER = timedelta(minutes=10)
 _BEGUN_WITH = ("state", "rank", "packet_id", "record_id", "part", "turn", "late_content", "replay_id")
 
 
-class _Lines(Lines):
+class ThingLines(Lines):
     """This step's line for each parcel, and, by thing, every line that has written there."""
 
     of_thing: defaultdict[str, list[IdempotencyKey]]
@@ -81,19 +81,21 @@ class UpsertDelivery(ledger.Delivery):
         with self.lease.fenced(), locked(Lock.RECEIVER, self.processor.connection_id or 0):
             yield
 
-    def lines(self, parcels: Sequence[Parcel]) -> _Lines:
+    def lines(self, parcels: Sequence[Parcel]) -> ThingLines:
         digests = {digest(self.keys[parcel.id]) for parcel in parcels}
         stored = queries.lines_of_things(
             {self.things[parcel.id] for parcel in parcels}, self.processor.pk or 0, digests
         )
-        lines = _Lines(self.own_lines(parcels, stored))
+        lines = ThingLines(self.own_lines(parcels, stored))
         lines.of_thing, lines.changed = defaultdict(list), []
         for parcel in parcels:
             line = lines[parcel.id]
             if line.target != self.target:
                 line.target, line.remote_id, line.sent = self.target, "", None
             line.thing = self.things[parcel.id]
-        for line in {id(line): line for line in [*stored, *lines.values()]}.values():
+        # By identity, since an unsaved line cannot be hashed.
+        distinct = {id(line): line for line in [*stored, *lines.values()]}
+        for line in distinct.values():
             lines.of_thing[line.thing].append(line)
         return lines
 
@@ -105,7 +107,7 @@ class UpsertDelivery(ledger.Delivery):
         return left
 
     def sift(self, parcels: Sequence[Parcel], lines: Lines, results: Results) -> list[Parcel]:
-        assert isinstance(lines, _Lines)
+        assert isinstance(lines, ThingLines)
         every_line = [line for of_thing in lines.of_thing.values() for line in of_thing]
         live = self.other_live_runs(every_line)
         if any(parcel.part for parcel in parcels):
@@ -116,7 +118,8 @@ class UpsertDelivery(ledger.Delivery):
             for each in parcels
             if each.part and not each.removed_part and lines[each.id].rank and lines[each.id].sent is None
         ]
-        results |= dict.fromkeys(parts.being_removed(self.processor.funnel_id, back) - results.keys(), ledger.busy())
+        being_removed = parts.being_removed(self.processor.funnel_id, back)
+        results |= dict.fromkeys(being_removed - results.keys(), ledger.busy())
         for line in every_line:
             if line.state == KeyState.BEGUN and line.run_id not in live:
                 # Its worker died, perhaps in the middle of a write.
@@ -129,10 +132,10 @@ class UpsertDelivery(ledger.Delivery):
                 results[parcel.id] = result
         return [parcel for parcel in parcels if parcel.id not in results]
 
-    def _thing(self, parcel: Parcel, lines: _Lines) -> Thing:
+    def _thing(self, parcel: Parcel, lines: ThingLines) -> Thing:
         return Thing(lines[parcel.id], lines.of_thing[self.things[parcel.id]], self.generation)
 
-    def _without_call(self, parcel: Parcel, lines: _Lines) -> Result:
+    def _without_call(self, parcel: Parcel, lines: ThingLines) -> Result:
         own, rank = lines[parcel.id], parcel.item.rank
         if own.pk is None and own.state == KeyState.OPEN and len(lines.of_thing[own.thing]) == 1:
             # The ledger has never heard of it.
@@ -165,14 +168,14 @@ class UpsertDelivery(ledger.Delivery):
             return self._unchanged(parcel, thing, lines, payload)
         return None
 
-    def _unchanged(self, parcel: Parcel, thing: Thing, lines: _Lines, payload: Data) -> Result:
+    def _unchanged(self, parcel: Parcel, thing: Thing, lines: ThingLines, payload: Data) -> Result:
         self._pass_without_call(parcel, thing, lines, sent=payload)
         result = self.sent(parcel, thing.own, repeat=True)
         if isinstance(result, Sent):
             result.note = _("The receiver already has these values.")
         return result
 
-    def _pass_without_call(self, parcel: Parcel, thing: Thing, lines: _Lines, sent: Data) -> None:
+    def _pass_without_call(self, parcel: Parcel, thing: Thing, lines: ThingLines, sent: Data) -> None:
         """The line still moves on to this revision, or an older one could be written after it."""
         own = thing.own
         thing.share_knowledge()
@@ -201,8 +204,7 @@ class UpsertDelivery(ledger.Delivery):
         if not members:
             return results
 
-        answers: dict[int, Any] = {}
-        self._write(members, lines, answers)
+        answers = self._write(members, lines)
         for parcel in members:
             line, answer = lines[parcel.id], answers[parcel.id]
             if isinstance(answer, Receipt):
@@ -217,7 +219,8 @@ class UpsertDelivery(ledger.Delivery):
         self.record((lines[parcel.id] for parcel in members), members)
         return results
 
-    def _begin(self, parcel: Parcel, lines: _Lines) -> dict[str, Any]:
+    def _begin(self, parcel: Parcel, lines: ThingLines) -> dict[str, Any]:
+        """Returns what the line gets back if nothing is written."""
         thing, line = self._thing(parcel, lines), lines[parcel.id]
         lines.changed += thing.disown_dropped_fields(self.payloads[parcel.id])
         before = {name: getattr(line, name) for name in _BEGUN_WITH}
@@ -235,52 +238,65 @@ class UpsertDelivery(ledger.Delivery):
     def _doubt_update(self, line: IdempotencyKey, writes: int) -> None:
         line.late_until = timezone.now() + self.kind.doubt(writes)
 
-    def _write(self, members: Part, lines: Lines, answers: dict[int, Any]) -> None:
-        def write_of(parcel: Parcel) -> Write:
-            payload: Any = self.payloads[parcel.id]
-            return Write(parcel.item, payload, lines[parcel.id].remote_id)
+    def _write(self, members: Part, lines: Lines) -> dict[int, Any]:
+        """By parcel id, the last answer. Each stage is for those that the stages before it have left without one."""
+        answers: dict[int, Any] = {}
 
         def unanswered() -> list[Parcel]:
             return [parcel for parcel in members if parcel.id not in answers]
 
-        def with_id() -> list[Parcel]:
-            return [parcel for parcel in unanswered() if lines[parcel.id].remote_id]
-
-        def update() -> list[tuple[Parcel, Any]]:
-            answered = self._ask(self.pace.timed(self.kind, self.kind.update_many), with_id(), write_of, Purpose.UPDATE)
-            for parcel, answer in answered:
-                if _may_have_written(answer):
-                    self._doubt_update(lines[parcel.id], len(answered))
-            return answered
-
-        for parcel, answer in update():
+        for parcel, answer in self._update(unanswered(), lines):
             if isinstance(answer, NotFound):
                 # Deleted or merged at the receiver: look for it by key.
                 lines[parcel.id].remote_id, lines[parcel.id].sent = "", None
             else:
                 answers[parcel.id] = answer
+        answers.update(self._search(unanswered(), lines))
+        answers.update((parcel.id, answer) for parcel, answer in self._update(unanswered(), lines))
+        answers.update(self._confirm_missing(unanswered(), lines))
+        answers.update((parcel.id, answer) for parcel, answer in self._create(unanswered(), lines))
+        return answers
 
+    def _update(self, parcels: list[Parcel], lines: Lines) -> list[tuple[Parcel, Any]]:
+        """Only those whose id at the receiver is known."""
+        known = [parcel for parcel in parcels if lines[parcel.id].remote_id]
+        update = self.pace.timed(self.kind, self.kind.update_many)
+        answered = self._ask(update, known, lambda parcel: self._write_of(parcel, lines), Purpose.UPDATE)
+        for parcel, answer in answered:
+            if _may_have_written(answer):
+                self._doubt_update(lines[parcel.id], len(answered))
+        return answered
+
+    def _search(self, parcels: list[Parcel], lines: Lines) -> Results:
+        """Gives lines the ids that it finds. Returns the results of those that must not be written now."""
+        stopped: Results = {}
         searched_at = timezone.now()
-        for parcel, found in self._ask(self.kind.find_many, unanswered(), lambda parcel: parcel.item):
+        for parcel, found in self._ask(self.kind.find_many, parcels, lambda parcel: parcel.item):
             line = lines[parcel.id]
             if not isinstance(found, str):
-                answers[parcel.id] = _harmless(found)
+                stopped[parcel.id] = _harmless(found)
             elif found:
                 line.remote_id = storable(found)
             elif line.doubt_since and searched_at < line.doubt_since + SEARCH_LAG:
-                answers[parcel.id] = Wait(line.doubt_since + SEARCH_LAG, Reason.LOOKUP)
+                stopped[parcel.id] = Wait(line.doubt_since + SEARCH_LAG, Reason.LOOKUP)
+        return stopped
 
-        for parcel, answer in update():
-            answers[parcel.id] = answer
-        doubted = [parcel for parcel in unanswered() if lines[parcel.id].doubt_since]
-        for parcel, missing in self._ask(self.kind.confirm_missing, doubted, lambda parcel: parcel.item):
-            if missing is not True:
-                answers[parcel.id] = _harmless(missing)
-        created = self._ask(self.pace.timed(self.kind, self.kind.create_many), unanswered(), write_of, Purpose.CREATE)
-        for parcel, answer in created:
-            answers[parcel.id] = answer
+    def _confirm_missing(self, parcels: list[Parcel], lines: Lines) -> Results:
+        """For those that an earlier try may have created. Returns the results of those that must not be created."""
+        doubted = [parcel for parcel in parcels if lines[parcel.id].doubt_since]
+        answered = self._ask(self.kind.confirm_missing, doubted, lambda parcel: parcel.item)
+        return {parcel.id: _harmless(missing) for parcel, missing in answered if missing is not True}
+
+    def _create(self, parcels: list[Parcel], lines: Lines) -> list[tuple[Parcel, Any]]:
+        create = self.pace.timed(self.kind, self.kind.create_many)
+        answered = self._ask(create, parcels, lambda parcel: self._write_of(parcel, lines), Purpose.CREATE)
+        for parcel, answer in answered:
             if _may_have_written(answer):
-                self._doubt_create(lines[parcel.id], len(created))
+                self._doubt_create(lines[parcel.id], len(answered))
+        return answered
+
+    def _write_of(self, parcel: Parcel, lines: Lines) -> Write:
+        return Write(parcel.item, self.payloads[parcel.id], lines[parcel.id].remote_id)
 
     def _ask(
         self,

@@ -18,7 +18,7 @@ from reliability.delivery import ledger
 from reliability.delivery.calls import Calls, Part, Results
 from reliability.delivery.ledger import KeyState, Lines
 from reliability.delivery.things import LONGEST_CALL
-from reliability.delivery.upserts import UpsertDelivery, _Lines
+from reliability.delivery.upserts import ThingLines, UpsertDelivery
 from reliability.models import IdempotencyKey, SeenRow, WrittenRow
 from reliability.two_way import echoes, fingerprints, memory, queries
 from reliability.two_way.memory import Account, News, OwnWrite, Standing
@@ -65,7 +65,7 @@ class SyncDelivery(UpsertDelivery):
         synced = [parcel for parcel in parcels if parcel.id in self.standings and parcel.id not in results]
         if not synced:
             return super().sift(parcels, lines, results)
-        assert isinstance(lines, _Lines)
+        assert isinstance(lines, ThingLines)
         rows = self._written_rows(synced, lines)
         for parcel in synced:
             if (result := self._without_write(parcel, lines[parcel.id], rows)) is not None:
@@ -189,7 +189,7 @@ class SyncDelivery(UpsertDelivery):
         """The opposite source takes a begun write for one that may have happened."""
         return super().may_begin_ahead(part) and part[0].id not in self.standings
 
-    def _begin(self, parcel: Parcel, lines: _Lines) -> dict[str, Any]:
+    def _begin(self, parcel: Parcel, lines: ThingLines) -> dict[str, Any]:
         before = super()._begin(parcel, lines)
         if standing := self.standings.get(parcel.id):
             line, payload = lines[parcel.id], self.payloads[parcel.id]
