@@ -98,14 +98,15 @@ def admit(
 
 
 def _sort_out(admission: "_Admission", lists: Sequence[int], more_to_come: bool) -> None:
-    places = list(zip(lists, admission.hashes, strict=True)) if lists else admission.hashes
-    last_row = {place: index for index, place in enumerate(places)}
+    """Each arrival becomes a record, counts as a duplicate, or is deferred."""
+    listed_keys = list(zip(lists, admission.hashes, strict=True)) if lists else admission.hashes
+    last_row = {key: index for index, key in enumerate(listed_keys)}
     for index, arrival in enumerate(admission.arrivals):
         original = admission.original(index)
         if index in admission.sightings:
             original = admission.watched_original(index, original)
         undone = admission.undone(index) if original is None else None
-        if undone and last_row[places[index]] > index:
+        if undone and last_row[listed_keys[index]] > index:
             original = undone
         elif undone and more_to_come:
             admission.admitted.deferred.append((admission.hashes[index], arrival))
@@ -128,7 +129,8 @@ class _Admission:
         self.source, self.funnel, self.arrivals, self.landing = source, source.funnel, arrivals, landing
         self.now, self.zone = timezone.now(), source.funnel.zone
         self.today = self.funnel.day(self.now)
-        self.day, self.rules = self.today.isoformat(), repeats.Rules(source, self.now)
+        self.day = self.today.isoformat()
+        self.rules = repeats.Rules(source, self.now)
         self.identities = [identity.identify(arrival, source.config, self.zone) for arrival in arrivals]
         self.hashes = [Record.hash_of(self.funnel.pk, each.key) for each in self.identities]
         self.readings = {index: self._readings(each) for index, each in enumerate(arrivals) if each.earlier_readings}
@@ -140,13 +142,15 @@ class _Admission:
         self.seen_deliveries = queries.seen_deliveries(self.deliveries.values()) if self.deliveries else set()
         self.new_deliveries = set(self.deliveries.values()) - self.seen_deliveries
         self.earlier = earlier_keys.Lookup(source, arrivals, self.rules) if source.earlier_keys else None
-        self.watcher, self.sightings = watcher, self._sightings() if watcher else {}
+        self.watcher = watcher
+        self.sightings = self._sightings() if watcher else {}
 
         self.admitted = Admitted()
         self.record_ids = iter(bulk.reserve_ids(Record, len(arrivals)))
         self.packet_ids = iter(bulk.reserve_ids(Packet, len(arrivals)))
         self.records: list[_NewRecord] = []
-        self.sighted: set[int] = set()
+        # The ids of the records whose `seen_until` has to move on.
+        self.seen_again: set[int] = set()
         self.new_amount = self.duplicate_amount = Decimal()
 
     def _sightings(self) -> dict[int, Sighting]:
@@ -184,6 +188,7 @@ class _Admission:
         }
 
     def original(self, index: int) -> Revision | None:
+        """The revision of which the arrival is a duplicate."""
         known, history = self.identities[index], self.history.get(self.hashes[index])
         redelivered = self.arrivals[index].delivery == known.key
         if index in self.deliveries:
@@ -204,6 +209,7 @@ class _Admission:
         return original or Revision("", 0, 0, "", self.now, date.max.isoformat(), is_echo=False)
 
     def undone(self, index: int) -> Revision | None:
+        """The earlier revision whose content the arrival brings back."""
         if history := self.history.get(self.hashes[index]):
             return self.rules.undoes_change(self.identities[index], history)
         return self.earlier.undone(index) if self.earlier else None
@@ -213,7 +219,7 @@ class _Admission:
         self.admitted.duplicates += 1
         self.duplicate_amount += amounts.read(self.funnel.amount_field, arrival.data)
         if original.seen_until < self.day:
-            self.sighted.add(original.record_id)
+            self.seen_again.add(original.record_id)
 
     def add_record(self, index: int) -> None:
         arrival, known, key_hash = self.arrivals[index], self.identities[index], self.hashes[index]
@@ -259,8 +265,8 @@ class _Admission:
         bulk.insert(Record, _NewRecord._fields, self.records, **shared)
         transitions.arrive(self.source, admitted.parcels, self.landing, self.now)
         bulk.insert(SeenDelivery, ["digest"], [(each,) for each in self.new_deliveries], day=self.day)
-        if self.sighted:
-            bulk.assign(Record, self.sighted, seen_until=self.today + SIGHTING_COVERS)
+        if self.seen_again:
+            bulk.assign(Record, self.seen_again, seen_until=self.today + SIGHTING_COVERS)
         total = queries.day_total(funnel.pk, self.today) or DayTotal(funnel=funnel, day=self.today)
         total.received += len(admitted.record_ids)
         total.received_amount += self.new_amount + self.duplicate_amount
@@ -288,7 +294,8 @@ def readmit(source: Processor, parcel: Parcel) -> bool:
     record.key, record.key_hash = known.key, key_hash
     earlier = repeats.History([each for each in others if each.record_id < record.pk])
     record.version, record.marks = rules.standing(known, earlier)
-    record.content_hash = known.content_hash if others or not known.keyless else record.content_hash
+    if others or not known.keyless:
+        record.content_hash = known.content_hash
     record.revision = max((each.revision for each in others), default=0) + 1
     record.save()
     parcel.item.meta.update(key=record.key, revision=record.revision)

@@ -54,7 +54,8 @@ class Lease:
         self._stop, self._over = threading.Event(), threading.Event()
         # Another funnel waits for this run's place. The batch should end soon, and the run then asks again.
         self.is_wanted = False
-        self.gave_way = self._is_idle = False
+        self.gave_way = False
+        self._is_idle = False
         self._looked_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -103,10 +104,11 @@ class Lease:
     def fenced(self, *other_funnels: int) -> Iterator[None]:
         """A transaction under the funnel's lock that happens only if the lease still holds."""
         with locked(Lock.FUNNEL, self.run.funnel_id, *other_funnels):
-            self._look()
+            self._read_orders()
             yield
 
-    def _look(self) -> None:
+    def _read_orders(self) -> None:
+        """Learn of a Cancel, a pause or an edit. Raises LeaseLost if the run is no longer live."""
         run, orders = self.run, queries.orders_of_live_run(self.run.pk)
         if orders is None:
             self._until = timezone.now()

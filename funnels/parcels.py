@@ -23,7 +23,7 @@ from storage.text import loads
 ERRORS_KEPT = 20
 # A batch's data, as JSON, is no longer than this, unless it is one packet's. In memory it takes up to ten times more.
 BATCH_SIZE = 4 * 1024 * 1024
-# So small that a batch of any length stays within that.
+# Packets of up to this size are loaded without adding up, since even the longest batch of them stays within that.
 SMALL = 2048
 # Most packets have the defaults in these columns, which would take as long to fetch as all the rest.
 _HISTORY = [
@@ -201,15 +201,21 @@ def _from_rows(rows: Sequence[queries.PacketRow]) -> list[Parcel]:
         order = rank(row.version, row.record_id, marks)
         item = item_of(data, meta, row.key + row.part, row.revision, row.day, order, marks)
         arrived, sweeping = sql.instant(row.created_at), bool(row.sweeping)
-        parcels.append(Parcel(row.id, row.record_id, item, arrived, sweeping, row.holder_id, row.part, row.size, base))
+        parcel = Parcel(row.id, row.record_id, item, arrived, sweeping, row.holder_id, row.part, row.size, base)
         if row.replay_id:
-            parcels[-1].replay = replays.get(row.replay_id) or Replaying(row.replay_id, row.replay_id, ())
+            parcel.replay = replays.get(row.replay_id) or Replaying(row.replay_id, row.replay_id, ())
         if row.has_history:
-            with_history[row.id] = parcels[-1]
-    for history in by_id(with_history).values("id", *_HISTORY) if with_history else []:
-        for name in _HISTORY:
-            setattr(with_history[history["id"]], name, history[name])
+            with_history[row.id] = parcel
+        parcels.append(parcel)
+    if with_history:
+        _load_history(with_history)
     return parcels
+
+
+def _load_history(parcels: Mapping[int, Parcel]) -> None:
+    for history in by_id(parcels).values("id", *_HISTORY):
+        for name in _HISTORY:
+            setattr(parcels[history["id"]], name, history[name])
 
 
 def _replays(ids: Collection[int]) -> dict[int, Replaying]:

@@ -56,7 +56,7 @@ class Lists:
         return {each.processor_id: min(both) for each in same_revision if (both := {*each.names} & {*wanted})}
 
     def note(self, parcel: Parcel, made: list[str]) -> tuple[int, list[str]]:
-        """Returns the names that this revision has just removed, and the id of the record that last had them."""
+        """Returns the id of the record that the list was last made of, and the names that this revision removes."""
         key_hash, rank = self.hashes[parcel.id], parcel.item.rank
         before = self.own.get(key_hash) or PartList(rank="", names=[], record_id=0)
         ever = dict.fromkeys([*(before.removed or []), *before.names, *made])
@@ -96,18 +96,18 @@ class _Names(NamedTuple):
 
 
 def overtaken(step: Processor, batch: Sequence[Parcel], *, removals_only: bool = False) -> dict[int, Outcome]:
-    """By parcel id, the end of those that a newer revision has made wrong to write.
+    """By parcel id, a filtered outcome for those that a newer revision has made wrong to write.
 
-    That is a part which it no longer has, since that would stay at the receiver; or the removal of one that it has.
+    These are parts that the newer revision lacks, which would stay at the receiver, and removals of parts that it has.
     """
     chosen = [parcel for parcel in batch if parcel.part and (parcel.removed_part or not removals_only)]
     if not chosen:
         return {}
-    places = _places(step.funnel_id, chosen)
-    stored = PartList.objects.filter(key_hash__in=bulk.among({key_hash for _parcel, key_hash, _rest in places}))
+    cuts = _key_cuts(step.funnel_id, chosen)
+    stored = PartList.objects.filter(key_hash__in=bulk.among({key_hash for _parcel, key_hash, _rest in cuts}))
     if not any(parcel.removed_part for parcel in chosen):
         stored = stored.exclude(removed=None)
-    if not places or not stored:
+    if not cuts or not stored:
         return {}
     graph, lists = Graph(step.funnel), defaultdict(list)
     for each in stored:
@@ -115,13 +115,15 @@ def overtaken(step: Processor, batch: Sequence[Parcel], *, removals_only: bool =
         if split and step in graph.with_descendants([split]):
             lists[each.key_hash].append(_Names(each.rank, set(each.names), set(each.removed or ())))
     ends = {}
-    for parcel, key_hash, rest in places:
+    for parcel, key_hash, rest in cuts:
         rank, of_key = parcel.item.rank, lists[key_hash]
         if not parcel.removed_part:
             if any(each.rank > rank and not each.removed.isdisjoint(wholes(rest)) for each in of_key):
                 ends[parcel.id] = Outcome(filtered=True, note=_("A newer revision no longer has this part."))
-        elif _is_back(rest.removesuffix(parcel.part.removeprefix(parcel.removed_part)), rank, of_key):
-            ends[parcel.id] = Outcome(filtered=True, note=_("A later revision has this part again."))
+        else:
+            split_further = parcel.part.removeprefix(parcel.removed_part)
+            if _is_back(rest.removesuffix(split_further), rank, of_key):
+                ends[parcel.id] = Outcome(filtered=True, note=_("A later revision has this part again."))
     return ends
 
 
@@ -144,11 +146,11 @@ def being_removed(funnel_id: int, batch: Sequence[Parcel]) -> set[int]:
 
 
 def whole_hash(funnel_id: int, parcel: Parcel) -> str:
-    """That of its record's key."""
+    """The hash of its record's key."""
     return Record.hash_of(funnel_id, parcel.record_key)
 
 
-def _places(funnel_id: int, batch: Sequence[Parcel]) -> list[tuple[Parcel, str, str]]:
+def _key_cuts(funnel_id: int, batch: Sequence[Parcel]) -> list[tuple[Parcel, str, str]]:
     """For each place in a parcel's key at which a split may have added a name: the hash up to it, and the rest."""
     return [
         (parcel, Record.hash_of(funnel_id, parcel.item.key[:cut]), parcel.item.key[cut:])

@@ -34,7 +34,8 @@ def is_wanted(run: Run) -> bool:
     held = Counter(each.funnel_id for each in live)
     if held[run.funnel_id] < max(held.values()):
         return False
-    for waiting in next_in_line(live, 1):
-        is_short = held[waiting.funnel_id] == 0 or held[waiting.funnel_id] + 1 < held[run.funnel_id]
-        return is_short and not waiting.is_behind
-    return False
+    in_line = next_in_line(live, 1)
+    if not in_line or in_line[0].is_behind:
+        return False
+    theirs = held[in_line[0].funnel_id]
+    return theirs == 0 or theirs + 1 < held[run.funnel_id]

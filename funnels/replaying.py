@@ -21,7 +21,8 @@ def can_resend(step: Processor) -> bool:
 def recall(step: Processor, batch: Sequence[Parcel]) -> None:
     """Set `earlier` and `item.before` on the replayed parcels. A delay counts from a record's first stop here."""
     remembers = issubclass(step.traits, Send | LocalStep | Gathering) and not step.traits.keeps_keys
-    if not ((remembers or step.delay) and (replayed := [parcel for parcel in batch if parcel.replay])):
+    replayed = [parcel for parcel in batch if parcel.replay] if remembers or step.delay else []
+    if not replayed:
         return
     stops = defaultdict(list)
     for stop in trail_queries.stops_of_records(step.pk, {parcel.record_id for parcel in replayed}):

@@ -3,7 +3,7 @@
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
-from django.db.models import F, Sum
+from django.db.models import F, Q, Sum
 
 from funnels.models import DayTotal, Funnel, Reach, Run, Trigger
 from processors import zones
@@ -42,9 +42,7 @@ def of_pass(run: Run) -> int:
 
 def average_pass(funnel: Funnel) -> int | None:
     """The tokens of a full pass, one that a slot or a whole-funnel run started. None before the first."""
-    starts = funnel.runs.filter(trigger=Trigger.SCHEDULE) | funnel.runs.filter(
-        trigger=Trigger.MANUAL, reach=Reach.WHOLE
-    )
+    starts = funnel.runs.filter(Q(trigger=Trigger.SCHEDULE) | Q(trigger=Trigger.MANUAL, reach=Reach.WHOLE))
     recent = starts.exclude(finished_at=None).order_by("-finished_at").values_list("pass_id", flat=True)
     passes = list(dict.fromkeys(recent[: PASSES_AVERAGED * 5]))[:PASSES_AVERAGED]
     total = Run.objects.filter(pass_id__in=passes).aggregate(total=Sum("tokens"))["total"]

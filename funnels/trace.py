@@ -55,23 +55,26 @@ def trail_of(record: Record) -> list[Packet]:
 
 def stops(record: Record, trail: list[Packet] | None = None, corrections: Corrections | None = None) -> list[Stop]:
     """Without `corrections`, what a person changed looks like the work of the step before."""
-    trail, corrections = trail_of(record) if trail is None else trail, corrections or {}
+    trail = trail_of(record) if trail is None else trail
+    corrections = corrections or {}
     by_id = {packet.pk: packet for packet in trail}
+    replay_starts = {
+        each.pk for each in trail if each.parent_id in by_id and each.replay_id != by_id[each.parent_id].replay_id
+    }
     # A step's output is the data of its children, unless they are the parts of a split or carry an error.
-    first = {each.pk for each in trail if each.parent_id in by_id and each.replay_id != by_id[each.parent_id].replay_id}
-    heirs = {(each.parent_id, each.part): each for each in trail if each.pk not in first and not each.direct}
-    replays = Replay.objects.select_related("user").in_bulk({by_id[pk].replay_id for pk in first})
+    children = {(each.parent_id, each.part): each for each in trail if each.pk not in replay_starts and not each.direct}
+    replays = Replay.objects.select_related("user").in_bulk({by_id[pk].replay_id for pk in replay_starts})
     found = []
     for packet in trail:
         data = _input_at(packet, packet.finished_at, corrections)
-        heir = heirs.get((packet.pk, packet.part)) if packet.state == State.DONE else None
-        if heir and heir.data is not None:
-            given = _input_at(packet, heir.created_at, corrections)
-            output = _undone(heir.input, corrections.get(heir.pk, []), given)
+        child = children.get((packet.pk, packet.part)) if packet.state == State.DONE else None
+        if child and child.data is not None:
+            given = _input_at(packet, child.created_at, corrections)
+            output = _undone(child.input, corrections.get(child.pk, []), given)
         else:
             given, output = data, packet.kept_output
         changes = difference(given, output) if output is not None else {}
-        replay = replays.get(packet.replay_id) if packet.pk in first else None
+        replay = replays.get(packet.replay_id) if packet.pk in replay_starts else None
         told = [describe(replay, record.funnel)] if replay else []
         told += [explain(packet, record.funnel)]
         found.append(Stop(packet, data, changes, " ".join(told), output, replay))

@@ -148,9 +148,9 @@ def release(chosen: Packets, *, sweeping: bool = False, caller: int | None = Non
     """Let waiting packets go. With `sweeping`, their descendants pass Manual steps too."""
     waiting = chosen.filter(state=State.WAITING)
     stopped = waiting.exclude(permit=Permit.RELEASED)
-    places = Processor.objects.filter(pk__in=stopped.values("processor_id")).select_related("funnel")
+    steps = Processor.objects.filter(pk__in=stopped.values("processor_id")).select_related("funnel")
     # The hourly limit holds for these too, so they join its line.
-    paced = [processor.pk for processor in places if processor.is_paced]
+    paced = [processor.pk for processor in steps if processor.is_paced]
     count = 0
     if paced:
         line = stopped.filter(processor_id__in=paced)
@@ -278,19 +278,25 @@ class Ending(NamedTuple):
 
 
 class Way(NamedTuple):
+    """How a packet ends and where it goes on, worked out once for all that are like it."""
+
     ending: Ending
     # Each child's processor id, and its permission.
     children: list[tuple[int, Permission]]
 
 
 class Particulars(NamedTuple):
+    """The columns of a finished packet that most leave empty."""
+
     remote_id: str = ""
     note: str = ""
     output: str | None = None
     output_on_base: bool = False
 
 
-class _Unfinished(NamedTuple):
+class _NotPassed(NamedTuple):
+    """The columns of a packet that has not passed its step: it waits, is parked, or has failed."""
+
     state: str
     reason: str
     due_at: Any
@@ -348,16 +354,17 @@ class Batch:
         self.run, self.stamp = run, bulk.moment(now)
         self._at_finish = {"finished_at": self.stamp, **_NO_PRIVILEGES}
         self._finished: list[tuple[Parcel, Ending]] = []
-        self._particular: list[tuple[Parcel, tuple[Any, ...]]] = []
-        self._unfinished: list[tuple[Parcel, _Unfinished]] = []
+        self._with_particulars: list[_Change] = []
+        self._not_passed: list[tuple[Parcel, _NotPassed]] = []
         self.births: list[Birth] = []
+        # By packet id, how many of its children stand for removed parts.
         self.removals_of: Counter[int] = Counter()
 
     def finish(self, parcel: Parcel, ending: Ending, particulars: Particulars | None = None) -> None:
         if particulars is None:
             self._finished.append((parcel, ending))
         else:
-            self._particular.append((parcel, (*ending, *particulars, *self._at_finish.values())))
+            self._with_particulars.append((parcel, (*ending, *particulars, *self._at_finish.values())))
 
     def pass_on(self, parcel: Parcel, way: Way, stored: tuple[Any, ...]) -> None:
         """`finish` and `add_child` at once, for a whole record. `stored` has the last fields of a `Child`."""
@@ -391,7 +398,7 @@ class Batch:
 
     def _leave(self, parcel: Parcel, state: State, due_at: datetime | None = None, reason: str = "") -> None:
         goes_on = state in UNFINISHED and parcel.permit == Permit.RELEASED
-        row = _Unfinished(
+        row = _NotPassed(
             state=state.value,
             reason=str(reason),
             due_at=bulk.moment(due_at),
@@ -406,15 +413,16 @@ class Batch:
             branch=str(parcel.branch),
             children=parcel.children,
         )
-        self._unfinished.append((parcel, row))
+        self._not_passed.append((parcel, row))
 
     def _write(self, new_rows: _NewRows) -> None:
+        """Update the packets that have rows. The others are added to `new_rows`, for the caller to insert."""
         if self._finished and self._finished[0][0].unwritten:
-            self._note_new(Ending._fields, self._finished, new_rows, finished_at=self.stamp)
+            self._add_new_rows(Ending._fields, self._finished, new_rows, finished_at=self.stamp)
         else:
             self._assign_endings()
-        self._store((*Ending._fields, *Particulars._fields, *self._at_finish), self._particular, new_rows)
-        self._store(_Unfinished._fields, self._unfinished, new_rows)
+        self._store((*Ending._fields, *Particulars._fields, *self._at_finish), self._with_particulars, new_rows)
+        self._store(_NotPassed._fields, self._not_passed, new_rows)
 
     def _assign_endings(self) -> None:
         """Most packets of a batch end alike, and are written with one statement for each such ending."""
@@ -427,11 +435,11 @@ class Batch:
     def _store(self, columns: tuple[str, ...], rows: Sequence[_Change], new_rows: _NewRows) -> None:
         """Either all of a batch's packets have rows already, or none has."""
         if rows and rows[0][0].unwritten:
-            self._note_new(columns, rows, new_rows)
+            self._add_new_rows(columns, rows, new_rows)
         else:
             bulk.update(Packet, [*columns, "run_id"], [(*values, self.run.pk, parcel.id) for parcel, values in rows])
 
-    def _note_new(self, columns: tuple[str, ...], rows: Sequence[_Change], new_rows: _NewRows, **more: Any) -> None:
+    def _add_new_rows(self, columns: tuple[str, ...], rows: Sequence[_Change], new_rows: _NewRows, **more: Any) -> None:
         first = rows[0][0]
         # A replay sets a parcel's time back to its record's first stop here.
         arrived = self.stamp if first.unwritten and first.unwritten.parent_id else bulk.moment(first.created_at)
