@@ -22,8 +22,8 @@ from reliability.accounting.traces import Trace
 from storage import bulk
 
 KEYS_AT_ONCE = 5000
-# As stored in a day's report.
-Place = dict[str, Any]
+# One destination's figures, as stored in a day's report.
+Figures = dict[str, Any]
 
 
 @dataclass
@@ -39,7 +39,7 @@ class _Sums:
     part_keys: int = 0
     part_amount: Decimal = Decimal()
 
-    def as_stored(self) -> Place:
+    def as_stored(self) -> Figures:
         held = self.amount - self.replaced_amount + self.corrected_amount + self.part_amount
         sums = {**vars(self), "keys": self.count - self.replaced + self.part_keys, "held_amount": held}
         return {name: as_decimal(value) if isinstance(value, Decimal) else value for name, value in sums.items()}
@@ -52,8 +52,8 @@ class _Revision(NamedTuple):
     outcome: str
 
 
-def of_day(funnel: Funnel, day: date, *, thinned: bool) -> list[Place]:
-    """One for each step that delivered something of that day. `thinned`: some of its records have been emptied."""
+def of_day(funnel: Funnel, day: date, *, some_emptied: bool) -> list[Figures]:
+    """One for each step that delivered something of that day. `some_emptied`: not all its records have packets."""
     records = Record.objects.filter(funnel=funnel, day=day)
     sums: dict[int, _Sums] = defaultdict(_Sums)
     delivered = records.filter(packets__delivered=True).values_list("packets__processor_id", "amount")
@@ -63,7 +63,7 @@ def of_day(funnel: Funnel, day: date, *, thinned: bool) -> list[Place]:
         sums[step_id].amount += amount * count
 
     receivers = _Receivers(funnel)
-    key_hashes = _keys_to_follow(funnel, day, records, thinned)
+    key_hashes = _keys_to_follow(funnel, day, records, some_emptied)
     for start in range(0, len(key_hashes), KEYS_AT_ONCE):
         by_key = _revisions(key_hashes[start : start + KEYS_AT_ONCE], day)
         found = traces.of_records(funnel, [each.id for revisions in by_key for each in revisions])
@@ -75,33 +75,33 @@ def of_day(funnel: Funnel, day: date, *, thinned: bool) -> list[Place]:
     return [{"processor": pk, "name": name, **sums[pk].as_stored()} for pk, name in steps]
 
 
-def held(place: Place) -> tuple[int, Decimal]:
+def held(figures: Figures) -> tuple[int, Decimal]:
     """Its keys and amount. A report from 0.1.0 knows only the records that were delivered."""
-    if "keys" not in place:
-        return place["count"], Decimal(place["amount"])
-    return place["keys"], Decimal(place["held_amount"])
+    if "keys" not in figures:
+        return figures["count"], Decimal(figures["amount"])
+    return figures["keys"], Decimal(figures["held_amount"])
 
 
-def as_json(places: list[Place]) -> dict[str, dict[str, Any]]:
+def as_json(destinations: list[Figures]) -> dict[str, dict[str, Any]]:
     """By name, which a removed step may share with its successor."""
     keys: Counter[str] = Counter()
     amounts: dict[str, Decimal] = defaultdict(Decimal)
-    for place in places:
-        count, amount = held(place)
-        keys[place["name"]] += count
-        amounts[place["name"]] += amount
+    for figures in destinations:
+        count, amount = held(figures)
+        keys[figures["name"]] += count
+        amounts[figures["name"]] += amount
     return {name: {"keys": keys[name], "amount": as_decimal(amount)} for name, amount in amounts.items()}
 
 
-def explanation(place: Place) -> list[tuple[str, int | None, Decimal]]:
+def explanation(figures: Figures) -> list[tuple[str, int | None, Decimal]]:
     """Lines of (label, count, amount) that add up to `held`. Empty if that is simply what was delivered."""
-    delivered = place["count"], Decimal(place["amount"])
-    if "keys" not in place:
+    delivered = figures["count"], Decimal(figures["amount"])
+    if "keys" not in figures:
         return [(_("Counted by an earlier release: every revision, and no corrections"), *delivered)]
     changes = [
-        (_("Replaced by a later revision, or a repeat"), -place["replaced"], 0 - Decimal(place["replaced_amount"])),
-        (_("Corrections made in the queue"), None, Decimal(place["corrected_amount"])),
-        (_("Parts of split records"), place["part_keys"], Decimal(place["part_amount"])),
+        (_("Replaced by a later revision, or a repeat"), -figures["replaced"], 0 - Decimal(figures["replaced_amount"])),
+        (_("Corrections made in the queue"), None, Decimal(figures["corrected_amount"])),
+        (_("Parts of split records"), figures["part_keys"], Decimal(figures["part_amount"])),
     ]
     changes = [(label, count, amount) for label, count, amount in changes if count or amount]
     return [(_("Delivered, with amounts as they arrived"), *delivered), *changes] if changes else []
@@ -113,7 +113,7 @@ def days_revised(funnel: Funnel, days: list[date]) -> set[date]:
     return set(Record.objects.filter(key_hash__in=revised).values_list("day", flat=True).distinct())
 
 
-def _keys_to_follow(funnel: Funnel, day: date, records: QuerySet[Record], thinned: bool) -> list[str]:
+def _keys_to_follow(funnel: Funnel, day: date, records: QuerySet[Record], some_emptied: bool) -> list[str]:
     """The hashes of the day's keys that may not simply count once, with the amount that they arrived with."""
     steps = list(funnel.processors.all())
     trail = Packet.objects.filter(record__funnel=funnel, record__day=day)
@@ -127,7 +127,7 @@ def _keys_to_follow(funnel: Funnel, day: date, records: QuerySet[Record], thinne
         newer = Record.objects.filter(key_hash=OuterRef("key_hash"), version__gte=version)
         newer = newer.exclude(version=version, pk__lte=OuterRef("pk"))
         found.update(records.filter(Exists(newer)).values_list("key_hash", flat=True))
-    if thinned:
+    if some_emptied:
         found.update(records.exclude(outcome="").values_list("key_hash", flat=True))
     if any(step.traits.splits for step in steps):
         found.update(trail.filter(delivered=True).exclude(part="").values_list("record__key_hash", flat=True))

@@ -22,7 +22,8 @@ _MISSES_CHILD_BY_ARRAYS = f"""
 """
 # A record counts once, as the first of these that applies.
 _IN_ORDER = ["lost", "queued", "in_flight", "dismissed", "diverted", "delivered", "filtered"]
-_PLACE = """
+# A packet's index in that list.
+_INDEX = """
     WHEN {0}.state = 'queued' THEN 1
     WHEN {0}.state IN ('waiting', 'parked', 'running') THEN 2
     WHEN {0}.state = 'dismissed' THEN 3
@@ -31,18 +32,18 @@ _PLACE = """
     ELSE 6
 """
 # A member's outcome is its group's, which may itself be a member of another.
-_PLACE_OF_WHOLE = f"""
+_INDEX_OF_WHOLE = f"""
     WITH RECURSIVE wholes (id) AS (
         SELECT p.whole_id
         UNION SELECT m.whole_id FROM wholes CROSS JOIN funnels_packet m
         WHERE m.record_id = wholes.id AND m.whole_id + 0 IS NOT NULL
     )
     SELECT min(CASE
-        {" ".join(f"WHEN w.outcome = '{name}' THEN {place}" for place, name in enumerate(_IN_ORDER))}
+        {" ".join(f"WHEN w.outcome = '{name}' THEN {index}" for index, name in enumerate(_IN_ORDER))}
         WHEN q.id IS NULL OR (q.children > 0 AND q.children > (
             SELECT count(*) FROM funnels_packet c WHERE c.record_id = q.record_id AND c.parent_id = q.id
         )) THEN 0
-        {_PLACE.format("q")}
+        {_INDEX.format("q")}
     END)
     FROM wholes LEFT JOIN funnels_record w ON w.id = wholes.id LEFT JOIN funnels_packet q ON q.record_id = wholes.id
 """
@@ -51,8 +52,8 @@ _OUTCOME = f"""
     CASE WHEN funnels_record.outcome <> '' THEN funnels_record.outcome ELSE (
         SELECT CASE
             WHEN count(*) = count(p.parent_id) OR {{misses_child}} THEN 'lost'
-            ELSE CASE min(CASE WHEN p.whole_id IS NOT NULL THEN ({_PLACE_OF_WHOLE}) {_PLACE.format("p")} END)
-                {" ".join(f"WHEN {place} THEN '{name}'" for place, name in enumerate(_IN_ORDER))}
+            ELSE CASE min(CASE WHEN p.whole_id IS NOT NULL THEN ({_INDEX_OF_WHOLE}) {_INDEX.format("p")} END)
+                {" ".join(f"WHEN {index} THEN '{name}'" for index, name in enumerate(_IN_ORDER))}
             END
         END
         FROM funnels_packet p WHERE p.record_id = funnels_record.id

@@ -149,16 +149,16 @@ def recheck(reports: QuerySet[DailyReport]) -> None:
         store(report.funnel, report.day)
 
 
-def _destinations(funnel: Funnel, day: date, stored: DailyReport | None) -> list[destinations.Place]:
+def _destinations(funnel: Funnel, day: date, stored: DailyReport | None) -> list[destinations.Figures]:
     records = Record.objects.filter(funnel=funnel, day=day)
     # A day's report is always stored before any of its records is emptied.
-    thinned = stored is not None and (stored.pruned or records.exclude(outcome="").exists())
-    if stored and thinned:
+    some_emptied = stored is not None and (stored.pruned or records.exclude(outcome="").exists())
+    if stored and some_emptied:
         # Only the report still knows of records that 0.1.0 emptied, or whose hashes have gone too.
-        emptied = records.exclude(outcome="").filter(traces=None).exists()
-        if emptied or (stored.pruned and records.count() < Balance.of(stored).arrived):
+        without_traces = records.exclude(outcome="").filter(traces=None).exists()
+        if without_traces or (stored.pruned and records.count() < Balance.of(stored).arrived):
             return list(stored.destinations)
-    return destinations.of_day(funnel, day, thinned=thinned)
+    return destinations.of_day(funnel, day, some_emptied=some_emptied)
 
 
 def _count_missing_records(funnel: Funnel, result: Balance) -> None:

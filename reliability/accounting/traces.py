@@ -50,25 +50,27 @@ def of_records(funnel: Funnel, ids: Collection[int]) -> dict[int, list[Trace]]:
         found[pk] = [Trace(*each) for each in kept]
 
     steps = {step.pk: step for step in funnel.processors.all()}
-    first_counts = {pk for pk, step in steps.items() if step.is_a(Effect)}
+    outside_receivers = {pk for pk, step in steps.items() if step.is_a(Effect)}
     upserts = [pk for pk, step in steps.items() if step.is_a(Upsert)]
     trail = Packet.objects.filter(record_id__in=chosen)
-    telling = Q(delivered=True) | Q(branch=Branch.REMOVED) | (Q(processor_id__in=upserts) & ~Q(remote_id=""))
+    leaves_a_trace = Q(delivered=True) | Q(branch=Branch.REMOVED) | (Q(processor_id__in=upserts) & ~Q(remote_id=""))
     columns: list[Any] = ["record_id", "pk", "processor_id", "part", "delivered", "branch", "replay_id"]
     columns.append(bulk.raw("record__amount"))
-    rows: list[Any] = list(trail.filter(telling).order_by("run_id", "pk").values_list(*columns))
+    rows: list[Any] = list(trail.filter(leaves_a_trace).order_by("run_id", "pk").values_list(*columns))
     entries = QueueEntry.objects.filter(record_id__in=chosen)
-    kept_parts = set(entries.filter(status=QueueEntry.Status.ACCEPTED).values_list("packet_id", flat=True))
+    accepted = set(entries.filter(status=QueueEntry.Status.ACCEPTED).values_list("packet_id", flat=True))
     repeated = repeats(steps.values(), trail)
-    priced = _Amounts(funnel, list(entries.exclude(amount="")), {row[0] for row in rows if row[3]})
+    split_records = {record_id for record_id, _pk, _step_id, part, *_rest in rows if part}
+    record_amounts = _Amounts(funnel, list(entries.exclude(amount="")), split_records)
 
+    # By record id, step id and part.
     distinct: dict[tuple[int, int, str], Trace] = {}
     # For each of those, its packet's id and its replay's.
     origins: dict[tuple[int, int, str], tuple[int, int | None]] = {}
     # By record id and part, the packet by which a replay last removed it.
     removals: dict[tuple[int, str], int] = {}
     for record_id, pk, step_id, part, delivered, branch, replay_id, arrived in rows:
-        if branch == Branch.REMOVED and pk in kept_parts:
+        if branch == Branch.REMOVED and pk in accepted:
             continue
         if delivered:
             what = REPEAT if pk in repeated else SENT
@@ -78,12 +80,13 @@ def of_records(funnel: Funnel, ids: Collection[int]) -> dict[int, list[Trace]]:
             what = ASTRAY
         # Of two paths to a step, an outside receiver gets the first, and a table keeps the last.
         place = record_id, step_id, part
-        if place in distinct and distinct[place].what != REPEAT and step_id in first_counts:
+        if place in distinct and distinct[place].what != REPEAT and step_id in outside_receivers:
             is_rewritten = step_id in upserts and what != REPEAT and replay_id != origins[place][1]
             if not is_rewritten:
                 continue
         hashes = [digest(each) for each in parts.wholes(part)] if part else []
-        distinct[place], origins[place] = Trace(step_id, what, hashes, *priced.at(pk, arrived)), (pk, replay_id)
+        distinct[place] = Trace(step_id, what, hashes, *record_amounts.at(pk, arrived))
+        origins[place] = pk, replay_id
         if what == REMOVED and replay_id:
             removals[record_id, hashes[0]] = pk
     for place, trace in distinct.items():
@@ -119,7 +122,8 @@ def repeats(steps: Collection[Processor], trail: Packets) -> dict[int, int]:
         rows = list(written.values_list("pk", "record_id", "record__key_hash", "part", "remote_id"))
         if not rows:
             continue
-        lines = step.keys.filter(state=IdempotencyKey.State.DONE, remote_id__in=bulk.among({row[4] for row in rows}))
+        remote_ids = {remote_id for *_rest, remote_id in rows}
+        lines = step.keys.filter(state=IdempotencyKey.State.DONE, remote_id__in=bulk.among(remote_ids))
         holders = {remote_id: key for remote_id, *key in lines.values_list("remote_id", "record__key_hash", "part")}
         for pk, record_id, *key, remote_id in rows:
             if holders.get(remote_id, key) != key:

@@ -33,8 +33,12 @@ def send_due() -> None:
         by_owner[funnel.owner_id].append(funnel)
     for owner_id, funnels in by_owner.items():
         oldest = funnels[0]
-        due, mark = zones.instant(oldest.day(), SENT_AT, oldest.zone), f"daily mail:{owner_id}"
-        if not oldest.created_at < due <= timezone.now() or (Mark.last(mark) or oldest.created_at) >= due:
+        due = zones.instant(oldest.day(), SENT_AT, oldest.zone)
+        if not oldest.created_at < due <= timezone.now():
+            continue
+        mark = f"daily mail:{owner_id}"
+        last_sent = Mark.last(mark)
+        if last_sent and last_sent >= due:
             continue
         by_reader = defaultdict(list)
         for funnel in funnels:
@@ -84,26 +88,27 @@ def _section(funnel: Funnel) -> dict[str, Any]:
     balance = reconciliation.balance(funnel, yesterday)
     causes = list(funnel.entries.open().values("cause").annotate(count=Count("*")).order_by("-count", "cause"))
     steps = funnel.processors.present()
-    spent, place = tokens.spent(funnel, yesterday), {"funnel": funnel.pk, "detail": yesterday}
+    spent = tokens.spent(funnel, yesterday)
+    linked = {"funnel": funnel.pk, "detail": yesterday}
     return {
         "funnel": funnel,
         "balance": balance,
         "read_back": read_back_problems.of_day(funnel, yesterday),
         "lines": [(label, count, amount if funnel.amount_field else "") for label, count, amount in _lines(balance)],
-        "destinations": [_destination(funnel, place) for place in balance.destinations],
+        "destinations": [_destination(funnel, figures) for figures in balance.destinations],
         "queued": sum(cause["count"] for cause in causes),
         "causes": [{**each, "cause": stored_errors.translated(each["cause"])} for each in causes[:CAUSES_SHOWN]],
         "held": packets.at(steps, State.WAITING).exclude(permit=Permit.RELEASED).count(),
         "parked": packets.at(steps, State.PARKED).count(),
         "tokens": spent,
         "price": tokens.price(funnel, spent),
-        "links": {page: link(page, place) for page in ("funnel", "queue", "reconciliation")},
+        "links": {page: link(page, linked) for page in ("funnel", "queue", "reconciliation")},
     }
 
 
-def _destination(funnel: Funnel, place: destinations.Place) -> list[tuple[str, int | None, str]]:
+def _destination(funnel: Funnel, figures: destinations.Figures) -> list[tuple[str, int | None, str]]:
     """Its own line, and then those that explain it."""
-    lines = [(place["name"], *destinations.held(place)), *destinations.explanation(place)]
+    lines = [(figures["name"], *destinations.held(figures)), *destinations.explanation(figures)]
     return [(label, count, as_decimal(amount) if funnel.amount_field else "") for label, count, amount in lines]
 
 

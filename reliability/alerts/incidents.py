@@ -42,11 +42,15 @@ def acknowledge(incidents: QuerySet[Incident], user: User) -> int:
 
 
 def _observe(incident: Incident, found: list[Finding]) -> None:
-    now, moments = timezone.now(), [each.seen_at for each in found if each.seen_at]
-    if len(moments) < len(found):
+    now = timezone.now()
+    moments = [each.seen_at for each in found if each.seen_at]
+    still_lasts = len(moments) < len(found)
+    if still_lasts:
         incident.quiet_since = None
+    elif incident.pk:
+        incident.quiet_since = max([*moments, incident.quiet_since or now])
     else:
-        incident.quiet_since = max([*moments, incident.quiet_since or now] if incident.pk else moments)
+        incident.quiet_since = max(moments)
     incident.findings, incident.ending = [each.stored() for each in found], ""
     incident.save(update_fields=["quiet_since", "findings", "ending"] if incident.pk else None)
     funnels = {each.funnel for each in found}

@@ -75,7 +75,8 @@ def flush() -> None:
             logger.warning("Message %s could not be sent: %s", message.pk, failure.message)
             refused = isinstance(failure, Invalid)
             result = {"next_try_at": now + REFUSED_AGAIN_AFTER if refused else now, "error": failure.message}
-            down |= set() if refused else {message.channel}
+            if not refused:
+                down.add(message.channel)
         with transaction.atomic():
             row.update(**result)
 

@@ -49,18 +49,17 @@ def failing_packets() -> Findings:
     for step, row in by_processor(
         troubled.filter(first_tries),
         tried=Sum("handled"),
-        lost=Sum("failed"),
-        silent=Sum("unanswered"),
+        failures=Sum("failed"),
+        without_answer=Sum("unanswered"),
         first=Min("started_at", filter=Q(failed__gt=0)),
         last=Max("finished_at", filter=Q(failed__gt=0)),
     ):
-        funnel = step.funnel
-        cause = cause_of(step, "") if row["silent"] * 2 >= row["lost"] else f"queue:{funnel.pk}"
-        if row["tried"] >= FEWEST_FOR_A_RATE and row["lost"] * 100 > row["tried"] * funnel.alert_failure_percent:
-            yield Finding(
-                "failure_rate", cause, funnel, row["first"], row["lost"], step, str(row["tried"]), row["last"]
-            )
-        if row["silent"]:
+        funnel, tried, failures = step.funnel, row["tried"], row["failures"]
+        is_outage = row["without_answer"] * 2 >= failures
+        cause = cause_of(step, "") if is_outage else f"queue:{funnel.pk}"
+        if tried >= FEWEST_FOR_A_RATE and failures * 100 > tried * funnel.alert_failure_percent:
+            yield Finding("failure_rate", cause, funnel, row["first"], failures, step, str(tried), row["last"])
+        if row["without_answer"]:
             yield from _nothing_through(step, row["last"])
 
 

@@ -114,11 +114,12 @@ def _old_uploads(now: datetime) -> Batches:
 def _old_records(funnel: Funnel, now: datetime) -> Batches:
     done = funnel.reports.filter(pruned=True).values("day")
     days = DayTotal.objects.filter(funnel=funnel, day__lt=funnel.day(now - BODIES), received__gt=0)
-    # Lost records stay too, as the evidence of a fault.
     kept = Q(finished_at=None) | Q(finished_at__gte=now - BODIES) | Q(state="queued")
     for day in list(days.exclude(day__in=done).order_by("day").values_list("day", flat=True)):
-        report, records = reconciliation.store(funnel, day), Record.objects.filter(funnel=funnel, day=day, outcome="")
+        report = reconciliation.store(funnel, day)
+        records = Record.objects.filter(funnel=funnel, day=day, outcome="")
         old = records.exclude(Exists(Packet.objects.filter(kept, record_id=OuterRef("pk"))))
+        # Lost records stay too, as the evidence of a fault.
         old = old.exclude(key__in=bulk.among([problem["key"] for problem in report.problems] or [""]))
         ids = list(old.values_list("pk", flat=True))
         for start in range(0, len(ids), BATCH):

@@ -60,18 +60,28 @@ def _of_conditions(
 ) -> Decision:
     match, rows = config.get("match", "all"), config["conditions"]
     verdicts = [_verdict(row, item, zone) for row in rows]
-    # One such condition settles the whole.
-    settling = match == "any"
-    if answer is not None and answer != settling:
-        verdicts = [answer] * len(rows)
-    elif answer is not None and settling not in verdicts:
-        unknown = verdicts.count(None)
-        verdicts = [answer if each is None and unknown == 1 else each if unknown else None for each in verdicts]
+    if answer is not None:
+        verdicts = _in_line_with(answer, match, verdicts)
     tested = []
     for row, verdict in zip(rows, verdicts, strict=True):
         values = _looked_at(row["field"], item, past_values) | _filled(row.get("value", ""), item, past_values)
         tested.append(Tested(conditions.describe(row), values, verdict))
     return Decision(match, tested)
+
+
+def _in_line_with(answer: bool, match: str, verdicts: list[bool | None]) -> list[bool | None]:
+    """The step's answer is a fact, while the verdicts have been worked out again since."""
+    # A single condition with this verdict decides the whole.
+    deciding = match == "any"
+    if answer != deciding:
+        return [answer] * len(verdicts)
+    if deciding in verdicts:
+        return verdicts
+    unknown = verdicts.count(None)
+    if unknown == 1:
+        return [answer if each is None else each for each in verdicts]
+    # With none unknown, they contradict the answer, and none can be trusted.
+    return verdicts if unknown else [None] * len(verdicts)
 
 
 def _verdict(condition: conditions.Condition, item: Item, zone: tzinfo) -> bool | None:
