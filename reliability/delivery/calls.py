@@ -1,4 +1,4 @@
-"""Making a batch's calls: several at once, behind the gate and the breaker."""
+"""Making a batch's calls: several at once, within the rate limit, and none once the service keeps failing."""
 
 import logging
 import threading
@@ -27,6 +27,7 @@ from reliability.models import Purpose
 from storage.postgresql.sharing import SharedConnection
 
 logger = logging.getLogger(__name__)
+# After this many calls in a row without an answer, the run's other records fail without a call.
 BREAKER = 5
 # A batch starts no call after this long, so that slow work is settled, and seen, as it goes.
 BATCH_SECONDS = 5.0
@@ -68,13 +69,19 @@ class Calls:
         self.tokens_left: int | None = None
         self._lock = threading.Lock()
         self._failures_in_row = 0
-        self._answered = self._held = self._has_called = False
-        self._trouble: Failure | None = None
+        self._has_called = False
+        # The rest is about the present batch.
         self._deadline = 0.0
+        self._answered = False
+        # A call has met a failure that stops the step, such as refused credentials.
+        self._cannot_work = False
+        # The service's latest failure, unless a call has got through since.
+        self._trouble: Failure | None = None
 
     def begin_batch(self) -> None:
         # A refusal that failed the run leaves no next batch. One that was the record's own must not hold it.
-        self._deadline, self._answered, self._held, self._trouble = 0.0, False, False, None
+        self._cannot_work = False
+        self._deadline, self._answered, self._trouble = 0.0, False, None
 
     def end_batch(self) -> None:
         self.pace.end_batch()
@@ -121,7 +128,8 @@ class Calls:
             finally:
                 db.connection.close()
 
-        if (threads := min(self.processor.parallel_calls, len(parts))) <= 1 or self.processor.traits.calls_in_turn:
+        threads = min(self.processor.parallel_calls, len(parts))
+        if threads <= 1 or self.processor.traits.calls_in_turn:
             work()
             return results
         # This thread only waits meanwhile, and the ledger's transactions would take turns anyway.
@@ -140,9 +148,8 @@ class Calls:
         in_budget = self.tokens_left is None or self.tokens_left > 0
         # It gives way only once it has made a call, or it might never make one.
         gives_way = self.lease.is_wanted and self._has_called
-        return in_budget and not (
-            self._held or gives_way or self.lease.should_stop or time.monotonic() > self._deadline
-        )
+        must_stop = self._cannot_work or gives_way or self.lease.should_stop
+        return in_budget and not must_stop and time.monotonic() <= self._deadline
 
     def _make_one(self, part: Part, call: Callable[[Part], Results]) -> Results:
         if self._failures_in_row >= BREAKER:
@@ -155,10 +162,10 @@ class Calls:
         except Exception as error:
             results = dict.fromkeys((parcel.id for parcel in part), as_result(error, self.processor))
         self._has_called = True
-        self._learn(list(results.values()), started)
+        self._note_results(list(results.values()), started)
         return results
 
-    def _learn(self, results: list[Result], started: datetime) -> None:
+    def _note_results(self, results: list[Result], started: datetime) -> None:
         failures = [each for each in results if isinstance(each, Failure) and each.called]
         passed = any(isinstance(each, Outcome) and not (isinstance(each, Sent) and each.repeat) for each in results)
         limited = next((each for each in failures if each.cls == FailureClass.RATE_LIMITED), None)
@@ -167,7 +174,7 @@ class Calls:
         with self._lock:
             if self.tokens_left is not None:
                 self.tokens_left -= sum(each.tokens for each in results if isinstance(each, Outcome | Failure))
-            self._held |= any(each.cls in _FAILS_RUN for each in failures)
+            self._cannot_work |= any(each.cls in _FAILS_RUN for each in failures)
             if passed:
                 self.last_ok_at = max(started, self.last_ok_at or started)
                 self._answered, self._trouble = True, None

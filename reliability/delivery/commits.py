@@ -54,12 +54,16 @@ class Ledger(Protocol):
 
 @dataclass(slots=True, eq=False)
 class _Start:
+    """A part whose keys are to be begun."""
+
     part: Sequence[Parcel]
     stored: Future[Begun] = field(default_factory=Future)
 
 
 @dataclass(slots=True, eq=False)
 class _End:
+    """Lines to be saved, with the log of the calls that changed them."""
+
     lines: Sequence[IdempotencyKey]
     tried: Sequence[Tried] = ()
     called: Sequence[Parcel] = ()
@@ -159,12 +163,15 @@ class Commits:
         return ends
 
     def _store(self, jobs: Sequence[_Start | _End], early: Sequence[ahead.Part] = ()) -> None:
-        """Each job gets its answer or its error. Nothing is raised, since callers would then wait for ever."""
+        """Each job gets its answer or its error. Nothing is raised, since callers would then wait for ever.
+
+        The `early` parts are begun ahead, in the same transaction.
+        """
         starts = [job for job in jobs if isinstance(job, _Start)]
         ends = [job for job in jobs if isinstance(job, _End)]
         try:
             parts = [*(start.part for start in starts), *early]
-            begun = self._commit(parts, ends) if parts else self._insist(ends)
+            begun = self._commit(parts, ends) if parts else self._commit_patiently(ends)
         except BaseException as error:
             if starts and isinstance(error, DATABASE_AWAY):
                 self._fail(starts, error)
@@ -183,7 +190,7 @@ class Commits:
                 if end.stored:
                     end.stored.set_result(None)
 
-    def _insist(self, ends: Sequence[_End]) -> list[Begun]:
+    def _commit_patiently(self, ends: Sequence[_End]) -> list[Begun]:
         """It is worth waiting out a restart of the database to store what calls came to."""
         lease = self.ledger.lease
         while ends:

@@ -152,7 +152,8 @@ class Delivery:
         return self.own_lines(parcels, queries.lines_of_step(self.processor.pk or 0, digests))
 
     def own_lines(self, parcels: Sequence[Parcel], stored: Iterable[IdempotencyKey]) -> Lines:
-        found, lines = {line.digest: line for line in stored if line.processor_id == self.processor.pk}, {}
+        found = {line.digest: line for line in stored if line.processor_id == self.processor.pk}
+        lines = {}
         for parcel in parcels:
             key_digest = digest(self.keys[parcel.id])
             if key_digest not in found:
@@ -193,7 +194,8 @@ class Delivery:
 
 
 def save(lines: Iterable[IdempotencyKey]) -> None:
-    now, distinct = timezone.now(), {(line.processor_id, line.digest): line for line in lines}
+    now = timezone.now()
+    distinct = {(line.processor_id, line.digest): line for line in lines}
     for line in distinct.values():
         line.updated_at = now
     queries.save_lines(distinct.values())

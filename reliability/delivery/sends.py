@@ -46,6 +46,7 @@ class BlindDelivery(ledger.Delivery):
         super().__init__(kind, processor)
         self.kind = kind
         self.resends = kind.config.get("if_unknown") == "resend"
+        # By a line's digest, its `reply` and the same as a set, so that a long report is not searched for each row.
         self._shares: dict[str, tuple[object, set[str]]] = {}
 
     def key_of(self, parcel: Parcel) -> str:
@@ -131,6 +132,7 @@ class BlindDelivery(ledger.Delivery):
         return Unknown(_("An earlier try was cut off, and may have arrived."), called=False)
 
     def _share(self, parcel: Parcel) -> str:
+        """A hash of the record's own part of a report, such as its row."""
         return digest(parcel.item.key, dumps(self.kind.share(self.payloads[parcel.id])))[:16]
 
     def _gathered(self, line: IdempotencyKey) -> set[str]:
@@ -190,6 +192,7 @@ class BlindDelivery(ledger.Delivery):
         return results
 
     def _call_key(self, members: Part, lines: Lines) -> str:
+        """By which the receiver can tell a repeat of the call. A deliberate resend has another."""
         marks = {f"{lines[parcel.id].digest}/{lines[parcel.id].resends}" for parcel in members}
         return digest(self.processor.pk, *sorted(marks))
 
@@ -201,8 +204,8 @@ class BlindDelivery(ledger.Delivery):
         for parcel in members:
             first_key = parcel.bundle or (call_key if self.kind.gathers else self._call_key([parcel], lines))
             if lines[parcel.id].state != KeyState.OPEN and first_key != call_key:
-                failure = Unknown(_("It may have arrived, and cannot go again in the same part."))
-                failure.called, results[parcel.id] = False, failure
+                problem = _("It may have arrived, and cannot go again in the same part.")
+                results[parcel.id] = Unknown(problem, called=False)
         return [parcel for parcel in members if parcel.id not in results]
 
     def _send(self, members: Part, lines: Lines, call_key: str) -> Sequence[Receipt | Failure | Wait | None]:

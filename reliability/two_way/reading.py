@@ -11,6 +11,7 @@ from processors.two_way import SyncSource
 from reliability.models import IdempotencyKey, SeenRow
 from reliability.two_way import memory, pairs
 from reliability.two_way.echoes import Row
+from reliability.two_way.fingerprints import Fingerprint
 from reliability.two_way.history import Writer
 from reliability.two_way.memory import Account, News, OwnWrite, Places, Standing
 from reliability.two_way.pairs import Sync, WayBack
@@ -28,6 +29,13 @@ def forget(source: Processor) -> None:
     if source.is_a(SyncSource) and rows.exists():
         with locked(Lock.FUNNEL, source.funnel_id):
             rows.delete()
+
+
+def _last_fingerprint(sighting: Sighting, seen: SeenRow | None) -> Fingerprint | None:
+    """Empty for a new row, and None if it is not known."""
+    if seen:
+        return seen.fingerprint
+    return {} if sighting.is_new else None
 
 
 @dataclass
@@ -80,7 +88,7 @@ class EchoWatcher:
         if seen and repeats_revision and sighting.has_version:
             # Its version shows it to be an old copy. Without one, it may be a change back from an echo.
             return True
-        row = Row(sighting.data, seen.fingerprint if seen else {} if sighting.is_new else None, self.stamp_field)
+        row = Row(sighting.data, _last_fingerprint(sighting, seen), self.stamp_field)
         if repeats_revision and not seen:
             # It was admitted before there was a sync.
             self._remember(index, row, {})
