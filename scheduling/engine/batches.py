@@ -43,29 +43,34 @@ def load(job: Job) -> list[Parcel]:
         # After a short batch there is seldom more, and this is the cheaper question.
         return []
     else:
+        limit = min(_size(job), job.room - job.taken)
         # A report's rows leave together, however large they are.
-        gathers = isinstance(job.kind, Send) and job.kind.gathers
-        batch = parcels.load_ready(
-            job.processor, job.run.caller, min(_size(job), job.room - job.taken), any_size=gathers
-        )
+        batch = parcels.load_ready(job.processor, job.run.caller, limit, any_size=_is_report(job))
     if not batch:
         return batch
     job.has_suspects = job.has_suspects or any(parcel.interruptions for parcel in batch)
-    batch = batch[:1] if batch[0].interruptions >= SUSPECT else [p for p in batch if p.interruptions < SUSPECT]
+    if batch[0].interruptions >= SUSPECT:
+        batch = batch[:1]
+    else:
+        batch = [parcel for parcel in batch if parcel.interruptions < SUSPECT]
     ids = [parcel.id for parcel in batch]
     if bundles := {parcel.bundle for parcel in batch if parcel.bundle}:
         # A bulk part goes again with the members that it had.
         batch += parcels.load(ready().filter(bundle__in=bundles).exclude(pk__in=bulk.among(ids)).order_by("id"))
-    if isinstance(job.kind, Send) and job.kind.gathers and not job.taken:
+    if _is_report(job) and not job.taken:
         # Or a newcomer would go as the whole report while the other rows wait for their retry.
         retrying = packets.at([job.processor], State.PARKED).filter(reason=Reason.RETRY)
         batch = sorted(batch + parcels.load(retrying), key=lambda parcel: parcel.id)
     return batch
 
 
+def _is_report(job: Job) -> bool:
+    return isinstance(job.kind, Send) and job.kind.gathers
+
+
 def _size(job: Job) -> int:
     kind = job.kind
-    if isinstance(kind, Send) and kind.gathers:
+    if _is_report(job):
         return job.room
     if isinstance(kind, Effect) and kind.part_size > 1:
         return job.calls.pace.part_size(kind) * job.processor.parallel_calls

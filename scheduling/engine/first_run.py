@@ -29,23 +29,23 @@ def arrive(source: Processor, arrivals: Sequence[Arrival], lists: Sequence[int] 
     # Errors are stored in the installation's language, not in the sender's.
     with translation.override(settings.LANGUAGE_CODE), local_time(funnel.zone):
         with turns.urgent(), locked(Lock.FUNNEL, funnel.pk):
-            job = _job(source)
-            below = job and at_once.StepsBelow(job)
-            if not (job and below) or source.pk in below.held_up:
+            below = _begin(source)
+            if below is None or source.pk in below.held_up:
                 return events.arrive(source, arrivals, lists)
             admitted = admission.admit(source, arrivals, Landing(is_settled_at_once=True), lists=lists)
             if not admitted.parcels:
                 return admitted
             settling.settle_with(below, admitted.parcels, handling.at_source(admitted.parcels))
-            requests.cascade(job.run, wakes=True)
-        runner.log(job.run)
+            requests.cascade(below.job.run, wakes=True)
+        runner.log(below.job.run)
     return admitted
 
 
-def _job(source: Processor) -> Job | None:
+def _begin(source: Processor) -> at_once.StepsBelow | None:
+    """A brief job for the source, with the steps below it. None if its settings or a pause would hold events."""
     graph = Graph(source.funnel)
     present = graph.processors.get(source.pk)
     if not (present and walk.is_unhindered(present) and events.is_running(source.funnel)):
         return None
     run = at_once.brief_run(present, Cause(Trigger.EVENT))
-    return Job(run, Lease(run), known_graph=graph)
+    return at_once.StepsBelow(Job(run, Lease(run), known_graph=graph))

@@ -50,18 +50,22 @@ def _repeat(job: Job, drained: bool) -> Cause | None:
     done, stopped = max(job.taken, job.seen), job.lease.should_stop
     cut_short = stopped and done < job.room
     reads = job.more_to_read and (processor.is_auto or cut_short)
-    if not (reads or (not drained and packets.ready(processor, run.caller).exists())):
+    has_more = reads or (not drained and packets.ready(processor, run.caller).exists())
+    if not has_more:
         return None
-    # Giving way is no repeat: the next run has the rest of this one's cycle. So has a Manual source's.
-    goes_on_cycle = cut_short and (job.lease.gave_way or not done or not processor.is_auto)
-    if not (done or stopped) or (processor.is_auto and run.streak >= MOST_REPEATS and not goes_on_cycle):
+    # After giving way, the next run has the rest of this one's `run_size`, and is not counted as a repeat.
+    # The same holds for a Manual step, and for a run that was stopped before it had done anything.
+    continues_cycle = cut_short and (job.lease.gave_way or not done or not processor.is_auto)
+    is_stuck = not (done or stopped)
+    is_out_of_repeats = processor.is_auto and run.streak >= MOST_REPEATS and not continues_cycle
+    if is_stuck or is_out_of_repeats:
         return None
     return replace(
         Cause.after(run, Trigger.REPEAT),
         reads=reads,
         sweeps=reads and run.sweeps,
-        streak=run.streak if goes_on_cycle else run.streak + 1,
-        carried=run.carried + done if goes_on_cycle else 0,
+        streak=run.streak if continues_cycle else run.streak + 1,
+        carried=run.carried + done if continues_cycle else 0,
         behind_until=timezone.now() + TURN if job.lease.gave_way else None,
         place=(run.place or run.pk) if job.funnel.one_at_a_time else None,
     )

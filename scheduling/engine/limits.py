@@ -26,7 +26,8 @@ def in_time(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[P
     if not walk.is_timed(job.processor):
         return parcels
     now = timezone.now()
-    timing, latest, going = walk.Timing(job.processor, now), now, []
+    timing = walk.Timing(job.processor, now)
+    latest, going = now, []
     for parcel in parcels:
         wait = timing.wait_for(parcel)
         if wait and wait.until - now > LONGEST_WAIT_IN_PLACE:
@@ -66,10 +67,9 @@ def release_share(job: Job) -> None:
         job.note_progress(pace_at=None)
         return
     ids = list(line.order_by("permit", "id").values_list("pk", flat=True)[: _share(limit) + 1])
-    others = Progress.objects.filter(processor__funnel=job.funnel, processor__parent_links=None).exclude(
-        pk=job.processor.pk
-    )
-    granted, due = _take(job, len(ids), limit, [entry for progress in others for entry in progress.paced])
+    sources = Progress.objects.filter(processor__funnel=job.funnel, processor__parent_links=None)
+    by_others = [entry for progress in sources.exclude(pk=job.processor.pk) for entry in progress.paced]
+    granted, due = _grant(job, len(ids), limit, by_others)
     transitions.wake(packets.by_id(ids[:granted]))
     job.note_progress(pace_at=due if len(ids) > granted else None)
 
@@ -82,7 +82,7 @@ def in_pace(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[P
     with job.lease.fenced():
         # A parallel run may have taken some of the share.
         job.progress.refresh_from_db(fields=["paced"])
-        granted, due = _take(job, len(paced), limit, [])
+        granted, due = _grant(job, len(paced), limit, [])
     for place, parcel in enumerate(paced[granted:]):
         hours, rest = divmod(place, limit)
         results[parcel.id] = Wait(due + timedelta(hours=hours, minutes=rest // _share(limit)), Reason.HOURLY)
@@ -90,10 +90,11 @@ def in_pace(job: Job, parcels: Sequence[Parcel], results: Results) -> Sequence[P
 
 
 def _share(limit: int) -> int:
+    """A minute's share of an hourly limit."""
     return math.ceil(limit / 60)
 
 
-def _take(job: Job, wanted: int, limit: int, by_others: list[list[float]]) -> tuple[int, datetime]:
+def _grant(job: Job, wanted: int, limit: int, by_others: list[list[float]]) -> tuple[int, datetime]:
     """How many of `wanted` may go now, which is then logged; and when more may."""
     now = timezone.now().timestamp()
     own = [entry for entry in job.progress.paced if entry[0] > now - HOUR]

@@ -70,7 +70,9 @@ def _forget_cancelled_units(job: Job, kind: PollingSource) -> None:
 
 def _read_pages(job: Job, kind: PollingSource) -> None:
     room = job.room
-    for page in kind.read(job.progress.position, room // math.ceil(room / local_size(job))):
+    # Pages of equal size, so that the last one still fits into the run.
+    pages = math.ceil(room / local_size(job))
+    for page in kind.read(job.progress.position, room // pages):
         # Where a unit ended, only the next page shows whether there is more. It is read again next time.
         job.more_to_read = bool(job.seen) and (job.seen + len(page.arrivals) > room or job.must_stop())
         unit = page.unit or page.ends
@@ -128,7 +130,8 @@ def _admit(job: Job, kind: PollingSource, page: Page) -> Admitted:
         two_way.forget(job.processor)
     if page.unit or page.ends in job.deferred_units:
         admitted = deferred.admit_page(job.processor, page, landing, watcher)
-        job.deferred_units.update([page.unit] if admitted.deferred else [])
+        if admitted.deferred:
+            job.deferred_units.add(page.unit)
     else:
         admitted = admission.admit(job.processor, page.arrivals, landing, watcher=watcher)
     run.duplicates += admitted.duplicates
@@ -145,10 +148,11 @@ def _admit(job: Job, kind: PollingSource, page: Page) -> Admitted:
 def _landing(job: Job, page: Page) -> Landing:
     run, progress = job.run, job.progress
     landing = Landing(sweeping=run.sweeps, caller=run.caller)
-    if (page.unit or page.ends) in progress.cancelled_unread:
+    unit = page.unit or page.ends
+    if unit in progress.cancelled_unread:
         return Landing(permit=Permit.WITHDRAWN)
     if progress.cancelled_unit:
-        if progress.cancelled_unit == (page.unit or page.ends):
+        if progress.cancelled_unit == unit:
             return Landing(permit=Permit.WITHDRAWN)
         if page.arrivals:
             Progress.objects.filter(pk=progress.pk).update(cancelled_unit="")

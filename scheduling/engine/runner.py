@@ -59,18 +59,19 @@ def _work(job: Job) -> Run | None:
     batch: list[Parcel] = []
     results: Results = {}
     is_first, is_long = True, False
+    watching_funnels = [source.funnel_id for source in job.watchers]
     while True:
         # One transaction settles a batch, and takes the next or ends the run.
-        with turns.urgent(), turns.patient(is_long), job.lease.fenced(*(each.funnel_id for each in job.watchers)):
+        with turns.urgent(), turns.patient(is_long), job.lease.fenced(*watching_funnels):
             taken_before = job.taken
             if batch:
                 settling.settle(job, batch, results)
             elif is_first and not (job.fault or job.lease.should_stop):
                 limits.release_share(job)
-            going = not job.fault and job.taken < job.room and not job.must_stop()
-            batch = batches.load(job) if going else []
+            wants_more = not job.fault and job.taken < job.room and not job.must_stop()
+            batch = batches.load(job) if wants_more else []
             if not batch:
-                return _finish(job, drained=going)
+                return _finish(job, drained=wants_more)
             is_first, is_long = False, batches.is_long(batch)
             results = at_once.handle_own(job, batch)
             if results:
@@ -90,7 +91,10 @@ def _work(job: Job) -> Run | None:
 
 def _finish(job: Job, *, drained: bool) -> Run | None:
     run, now = job.run, timezone.now()
-    run.status = Status.CANCELLED if run.cancel_requested else Status.FAILED if job.fault else Status.SUCCEEDED
+    if run.cancel_requested:
+        run.status = Status.CANCELLED
+    else:
+        run.status = Status.FAILED if job.fault else Status.SUCCEEDED
     run.finished_at, run.lease_until = now, None
     if job.fault:
         run.error = job.fault.message

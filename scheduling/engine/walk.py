@@ -1,4 +1,4 @@
-"""Where a packet goes, when, and with whose leave. These functions only decide: they read and write nothing.
+"""Where a packet goes, when, and with what permission. These functions only decide: they read and write nothing.
 
 A real run, a sync run, a dry run and "Try on a sample" all ask here, so they cannot disagree.
 """

@@ -35,13 +35,19 @@ class _Coming(NamedTuple):
 
 
 def settle(meeting: Meeting, kind: Awaiting) -> None:
-    stops, count = meeting.stops_of_same_keys(), len(meeting.arrived)
+    stops = meeting.stops_of_same_keys()
+    arrived_before = len(meeting.arrived)
     may_expire = _take_unseen(meeting, stops)
-    if len(meeting.arrived) > count:
+    if len(meeting.arrived) > arrived_before:
         stops = meeting.stops_of_same_keys()
     unpaired = _mark(meeting, kind, stops)
     _reuse_events(meeting, kind, stops, unpaired)
     _pair(meeting, kind, unpaired)
+    _wait_or_time_out(meeting, kind, unpaired, may_expire=may_expire)
+
+
+def _wait_or_time_out(meeting: Meeting, kind: Awaiting, unpaired: Unpaired, *, may_expire: bool) -> None:
+    # By `direct`, the partners that are on their way. They are looked up only once a time is up.
     coming: dict[bool, list[_Coming]] = {}
     for pk, mark in unpaired.items():
         parcel, until = meeting.parcels[pk], mark.since + kind.timeout

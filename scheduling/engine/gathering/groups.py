@@ -137,21 +137,21 @@ def _wait(meeting: Meeting, kind: Grouping, until: datetime | None) -> Wait:
 
 
 def _close(meeting: Meeting, kind: Grouping, closing: Sequence[_Closing]) -> None:
-    now: list[_Closing] = []
+    fitting: list[_Closing] = []
     later: list[_Closing] = []
     room = parcels.BATCH_SIZE
     for each in closing:
-        (now if room > 0 else later).append(each)
+        (fitting if room > 0 else later).append(each)
         room -= sum(member.size for member in each.members)
     # These go back to waiting, and close with a later batch.
     left = [member.id for each in later for member in each.members]
     meeting.results |= {pk: None for pk in left if pk in meeting.parcels}
     transitions.wake(packets.by_id(left))
 
-    taken = meeting.take([member.id for each in now for member in each.members])
+    taken = meeting.take([member.id for each in fitting for member in each.members])
     kept = {parcel.id for parcel in meeting.drop_removed_parts(taken)}
     made, notes = [], []
-    for each in now:
+    for each in fitting:
         members = [
             meeting.parcels[one.id] for one in each.members if one.id in kept and _still_belongs(meeting, kind, one)
         ]

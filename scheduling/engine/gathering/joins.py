@@ -42,7 +42,8 @@ def settle(meeting: Meeting, kind: Joining) -> None:
             meeting.results[record.stop.id] = Wait(meeting.now + LOOK_AGAIN, Reason.JOIN)
         elif not record.lacks_parts and (is_here or record.stop.reason == Reason.JOIN):
             meeting.results[record.stop.id] = None
-            complete += [record] if room > 0 else []
+            if room > 0:
+                complete.append(record)
             room -= sum(stop.size for _place, stop in record.parts)
     # Those for which there is no room are taken too, and so go back to waiting for the next batch.
     meeting.take([record.stop.id for record in records if record.stop.id in meeting.results])
@@ -62,9 +63,13 @@ def whole(kind: Joining, record: Parcel, shares: list[Data] | Failure) -> Result
 
 def wake(job: Job, record_ids: Collection[int]) -> None:
     """Parts of these records have moved on, or ended, and that may be all that a join was waiting for."""
-    if waiting := trail_queries.parked_for_parts(record_ids):
-        transitions.wake(packets.by_id(list(waiting)))
-    for step_id in set(waiting.values()) if not job.funnel.paused else []:
+    waiting = trail_queries.parked_for_parts(record_ids)
+    if not waiting:
+        return
+    transitions.wake(packets.by_id(list(waiting)))
+    if job.funnel.paused:
+        return
+    for step_id in set(waiting.values()):
         requests.request(job.graph.processors[step_id], Cause.after(job.run, Trigger.CASCADE))
 
 
