@@ -54,13 +54,13 @@ class NeedsConfirmation(SettingsError):
 def editing(funnel: Funnel) -> Iterator[None]:
     """Make changes to the graph all or nothing. Raises SettingsError if it ends up breaking a rule."""
     with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk), _announced(funnel):
-        gates = Graph(funnel).manual_steps_below()
+        manual_before = Graph(funnel).manual_steps_below()
         yield
         graph = Graph(funnel)
         if direct_links.update(graph):
             graph = Graph(funnel)
         graph_rules.check(graph)
-        _end_sweeps_before_new_gates(graph, gates)
+        _end_sweeps_above_new_manual_steps(graph, manual_before)
         funnel_edited.send(Funnel, funnel_id=funnel.pk)
 
 
@@ -156,11 +156,13 @@ def set_parents(processor: Processor, parents: Parents | None) -> None:
     if parents is None:
         earlier = processor.funnel.processors.present().filter(order__lt=processor.order).last()
         parents = [(earlier, Branch.NEXT)] if earlier and not processor.is_source else []
-    wanted = dict.fromkeys((parent.pk, str(branch)) for parent, branch in parents)
+    missing = dict.fromkeys((parent.pk, str(branch)) for parent, branch in parents)
     for link in processor.parent_links.exclude(branch=DIRECT):
-        if wanted.pop((link.parent_id, link.branch), True):
+        if (link.parent_id, link.branch) in missing:
+            del missing[link.parent_id, link.branch]
+        else:
             link.delete()
-    Link.objects.bulk_create(Link(parent_id=pk, child=processor, branch=branch) for pk, branch in wanted)
+    Link.objects.bulk_create(Link(parent_id=pk, child=processor, branch=branch) for pk, branch in missing)
 
 
 def remove_processor(processor: Processor, *, force: bool = False, move_to: Processor | None = None) -> None:
@@ -249,9 +251,10 @@ def _carry_over(before: Processor, after: Processor) -> None:
     _try_again(progress)
 
 
-def _end_sweeps_before_new_gates(graph: Graph, gates: dict[int, set[int]]) -> None:
+def _end_sweeps_above_new_manual_steps(graph: Graph, manual_before: dict[int, set[int]]) -> None:
     """A whole-funnel run passes the Manual steps that were there when a person started it, and no later ones."""
-    above = [graph.processors[pk] for pk, below in graph.manual_steps_below().items() if below - gates.get(pk, set())]
+    manual_now = graph.manual_steps_below()
+    above = [graph.processors[pk] for pk, below in manual_now.items() if below - manual_before.get(pk, set())]
     if above:
         transitions.end_sweep(packets.at(above, *UNFINISHED))
         Run.objects.filter(processor__in=above, status__in=[Status.QUEUED, Status.RUNNING]).update(sweeps=False)

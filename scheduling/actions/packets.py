@@ -121,15 +121,17 @@ def _reopening(entries: Entries, user: User | None, reopen: Callable[[], dict[in
 
 @contextmanager
 def _acting(chosen: Packets, user: User | None, verb: Action.Verb, note: str = "") -> Iterator[Packets]:
+    """Gives the packets, pinned by id and locked. Afterwards it notes who acted, and starts their steps."""
     funnel_ids = chosen.order_by().values_list("processor__funnel_id", flat=True).distinct()
     with locked(Lock.FUNNEL, *funnel_ids):
         rows = list(chosen.order_by().values_list("pk", "processor_id"))
         yield packets.by_id([pk for pk, _processor in rows])
-        places = [processor_id for _pk, processor_id in rows]
-        for processor in Processor.objects.filter(pk__in=set(places)).select_related("funnel"):
-            acts.note(processor, user.pk if user else None, verb, [pk for pk, at in rows if at == processor.pk], note)
+        step_ids = {step_id for _pk, step_id in rows}
+        for step in Processor.objects.filter(pk__in=step_ids).select_related("funnel"):
+            packet_ids = [pk for pk, step_id in rows if step_id == step.pk]
+            acts.note(step, user.pk if user else None, verb, packet_ids, note)
         if verb != Action.Verb.DISMISS:
-            _start(set(places), Trigger.APPROVAL, user)
+            _start(step_ids, Trigger.APPROVAL, user)
 
 
 def _start(processor_ids: Iterable[int], trigger: Trigger, user: User | None) -> None:

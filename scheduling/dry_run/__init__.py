@@ -32,8 +32,9 @@ def funnel(
     """Take `samples`, or up to `limit` records of each source, all the way."""
     graph, result = Graph(chosen), DryRun()
     inbox: Inbox = defaultdict(list)
-    roots = [graph.processors[source.pk]] if source else graph.roots[:1] if samples else graph.roots
-    for root in roots:
+    roots = [graph.processors[source.pk]] if source else graph.roots
+    # Samples go through one source only.
+    for root in roots[:1] if samples else roots:
         if samples:
             typed = [each if isinstance(each, Arrival) else Arrival(each, meta=period_of([root])) for each in samples]
             for parcel, duplicate in admit(root, typed):

@@ -112,7 +112,7 @@ class _Waiting(NamedTuple):
 def _await(kind: Awaiting, step: Processor, arrived: Sequence[Parcel], results: Results, visits: Visits) -> None:
     stops = trail_queries.stops_of_keys(step.pk or 0, _stored_revisions(step, arrived))
     had, first = awaits.earlier_events(stops), awaits.first_waits(stops)
-    tried, paid = [], []
+    tried, had_events = [], []
     for parcel in arrived:
         try:
             mark = awaits.mark_of(kind, parcel)
@@ -122,10 +122,10 @@ def _await(kind: Awaiting, step: Processor, arrived: Sequence[Parcel], results: 
         if parcel.direct and parcel.earlier:
             results[parcel.id] = Gathered(note=_("It has already been used."))
         elif not parcel.direct and (earlier := had.get((parts.whole_hash(step.funnel_id, parcel), mark))):
-            paid.append((parcel, earlier))
+            had_events.append((parcel, earlier))
         else:
             tried.append(_Waiting(parcel, mark, first.get((parcel.record_id, parcel.part, mark), parcel.created_at)))
-    results.update(awaits.with_same_events(kind, step, paid))
+    results.update(awaits.with_same_events(kind, step, had_events))
 
     events, used = _pair(kind, [*_stored_beside(tried), *tried])
     for parcel, mark, since in tried:

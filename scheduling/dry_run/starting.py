@@ -72,7 +72,8 @@ def _read(source: Processor, limit: int, result: DryRun) -> tuple[list[Arrival],
                 arrivals += page.arrivals
                 warning = page.warning or warning
                 result.reading_tokens += page.tokens
-                result.problems += [f"{source}: {page.problem}"] if page.problem else []
+                if page.problem:
+                    result.problems.append(f"{source}: {page.problem}")
                 if len(arrivals) >= limit:
                     break
     except Exception as error:
@@ -98,11 +99,9 @@ def admit(source: Processor, arrivals: Sequence[Arrival]) -> Iterator[tuple[Parc
     fresh = {parcel.record_id: parcel.item for parcel in admitted.parcels}
     made_up = set(fresh)
     for arrival, record_id in zip(arrivals, admitted.record_ids, strict=True):
+        duplicate = record_id not in fresh
         # An echo in a two-way sync repeats no record of this funnel.
-        duplicate, record = (
-            record_id not in fresh,
-            records.get(record_id) or Record(0, revision=1, version="", day=source.funnel.day()),
-        )
+        record = records.get(record_id) or Record(0, revision=1, version="", day=source.funnel.day())
         parcel = new_parcel(parcels.item_of_record(record, arrival.data) if duplicate else fresh.pop(record_id), permit)
         if duplicate:
             # Retention may have emptied the record that it repeats.

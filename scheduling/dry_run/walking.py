@@ -40,7 +40,8 @@ def new_parcel(item: Item, permit: int) -> Parcel:
 
 
 def visit_alone(processor: Processor, parcel: Parcel) -> Visit:
-    [visit] = Walker(Graph(processor.funnel), {}).visit(processor, [parcel], defaultdict(list))[0]
+    walker = Walker(Graph(processor.funnel), {})
+    [visit], _plan = walker.visit(processor, [parcel], routes=defaultdict(list))
     return visit
 
 
@@ -87,7 +88,8 @@ class Walker:
         }
         replaying.recall(processor, batch)
         with local_time(processor.funnel.zone):
-            results, plan = self._handle(processor, batch, visits), None
+            results = self._handle(processor, batch, visits)
+        plan = None
         if processor.pk and splitting.has_parts(results):
             with self._undone():
                 plan = splitting.plan(self.graph, processor, batch, results)
@@ -156,8 +158,10 @@ def _conclude(visit: Visit, parcel: Parcel, result: Result) -> None:
         if isinstance(result, Sent):
             # Its note and its tokens would tell of a call that was not made.
             visit.outcome, visit.spent = replace(result, note=""), 0
-            sent_before = _("It has already been sent, and a real run would not send it again.")
-            visit.repeat = result.note if result.superseded else sent_before if result.repeat else ""
+            if result.superseded:
+                visit.repeat = result.note
+            elif result.repeat:
+                visit.repeat = _("It has already been sent, and a real run would not send it again.")
     elif isinstance(result, Failure):
         visit.failure, visit.spent, visit.tokens = result, result.tokens, result.tokens
         reaction = retries.react(result, parcel, timezone.now(), last_ok_at=None)
@@ -187,8 +191,9 @@ def _waits(processor: Processor, parcel: Parcel) -> list[str]:
 
 def _onward(visit: Visit, parcel: Parcel, routes: walk.Routes, part_prefix: str) -> list[walk.Onward]:
     if visit.outcome is None:
-        final = visit.failure if not visit.stuck else None
-        return walk.after_failure(parcel, final, visit.processor, routes) if final else []
+        if visit.stuck or not visit.failure:
+            return []
+        return walk.after_failure(parcel, visit.failure, visit.processor, routes)
     outcome = visit.outcome
     visit.dead_end = walk.is_filtered(outcome, routes) and not outcome.filtered
     followed = replace(outcome, parts=outcome.parts[: visit.parts_followed]) if outcome.parts else outcome
@@ -208,6 +213,7 @@ def _child(parent: Parcel, part: str, data: Data | None, permission: Permission)
 
 @contextmanager
 def undone(owner: Funnel) -> Iterator[None]:
+    """A transaction under the funnel's lock that is always rolled back."""
     with transaction.atomic(), locked(Lock.FUNNEL, owner.pk):
         yield
         transaction.set_rollback(True)
