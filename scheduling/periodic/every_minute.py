@@ -1,7 +1,6 @@
 """The minute tick. It is safe to run twice at once."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 from django.conf import settings
@@ -18,7 +17,7 @@ from reliability.models import Mark
 from scheduling.actions import packets as packet_actions
 from scheduling.engine import worker
 from scheduling.periodic import clock, housekeeping, silence
-from scheduling.periodic.every_second import each, pulse
+from scheduling.periodic.every_second import do_each, for_each, pulse
 
 logger = logging.getLogger(__name__)
 
@@ -26,18 +25,10 @@ logger = logging.getLogger(__name__)
 def tick(*, drain: bool = False) -> None:
     """With `drain`, also do all the work that is due, here, before the alerts are judged."""
     # Before the mark is touched: after an upgrade, it is all that says when Sluice last ran.
-    each([clock.watch], lambda watch: watch())
+    do_each(clock.watch)
     Mark.touch("tick")
     move_records(drain=drain)
-    duties: list[Callable[[], object]] = [
-        _store_reports,
-        _raise_alerts,
-        daily.send_due,
-        outbox.flush,
-        _ping,
-        housekeeping.prune_daily,
-    ]
-    each(duties, lambda duty: duty())
+    do_each(_store_reports, _raise_alerts, daily.send_due, outbox.flush, _ping, housekeeping.prune_daily)
 
 
 def move_records(*, drain: bool) -> None:
@@ -48,13 +39,13 @@ def move_records(*, drain: bool) -> None:
     if drain:
         Mark.touch("tick")
         Mark.touch("workers")
-    each([partial(read_back.check_due, all_of_it=drain)], lambda check: check())
+    do_each(partial(read_back.check_due, all_of_it=drain))
 
 
 def _start_work() -> None:
     pulse()
     recovering = Funnel.objects.filter(auto_reprocess=True, paused_at=None, entries__status="open").distinct()
-    each(recovering, packet_actions.reprocess_after_outages)
+    for_each(recovering, packet_actions.reprocess_after_outages)
 
 
 def _store_reports() -> None:
@@ -66,14 +57,14 @@ def _store_reports() -> None:
             reconciliation.store_past_days(funnel)
             Mark.touch(mark)
 
-    each(Funnel.objects.all(), store)
-    each(large_days.overdue(), lambda funnel: reconciliation.store(funnel, funnel.day()))
+    for_each(Funnel.objects.all(), store)
+    for_each(large_days.overdue(), lambda funnel: reconciliation.store(funnel, funnel.day()))
 
 
 def _raise_alerts() -> None:
     every_rule = [*rules.RULES, *silence.RULES, health.stalled, clock.set_back]
     answers: list[list[Finding]] = []
-    each(every_rule, lambda rule: answers.append(list(rule())))
+    for_each(every_rule, lambda rule: answers.append(list(rule())))
     incidents.update([finding for found in answers for finding in found], complete=len(answers) == len(every_rule))
 
 

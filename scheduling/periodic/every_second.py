@@ -31,23 +31,24 @@ WAKE_BATCH = 5000
 
 
 def pulse() -> None:
-    each([clock.watch], lambda watch: watch())
+    """One second's work."""
+    do_each(clock.watch)
     now = timezone.now()
-    each(Funnel.objects.filter(paused_until__lte=now), lambda funnel: funnel_actions.resume(funnel, None))
+    for_each(Funnel.objects.filter(paused_until__lte=now), lambda funnel: funnel_actions.resume(funnel, None))
     # Slots come first: the run that a rescue or a retry queues must not make one skip.
-    each(Schedule.objects.filter(next_slot__lte=now).values_list("funnel_id", flat=True), schedules.fire)
-    each(rescue.expired(), rescue.rescue)
+    for_each(Schedule.objects.filter(next_slot__lte=now).values_list("funnel_id", flat=True), schedules.fire)
+    for_each(rescue.expired(), rescue.rescue)
     due = Packet.objects.filter(state=State.PARKED, due_at__lte=now).values_list("processor_id", flat=True)
-    each(set(due), _wake_parked)
+    for_each(set(due), _wake_parked)
     retrying = Progress.objects.filter(Q(retry_at__lte=now) | Q(pace_at__lte=now))
-    each(retrying.filter(processor__funnel__paused_at=None).values_list("pk", flat=True), _try_again)
-    each(feeding.unfinished(), feeding.feed)
-    each(_waiting_for_quiet(), _close_if_quiet)
+    for_each(retrying.filter(processor__funnel__paused_at=None).values_list("pk", flat=True), _try_again)
+    for_each(feeding.unfinished(), feeding.feed)
+    for_each(_waiting_for_quiet(), _close_if_quiet)
     if not queries.waiting_wake_ups() and claims.claimable():
         requests.wake()
 
 
-def each(things: Iterable[T], act: Callable[[T], object]) -> None:
+def for_each(things: Iterable[T], act: Callable[[T], object]) -> None:
     """One funnel's fault never stops the others. A database that is down does."""
     for thing in list(things):
         try:
@@ -58,6 +59,11 @@ def each(things: Iterable[T], act: Callable[[T], object]) -> None:
             logger.exception("The tick could not deal with %r.", thing)
             if db.connection.connection is None or not db.connection.is_usable():
                 raise
+
+
+def do_each(*duties: Callable[[], object]) -> None:
+    """As in `for_each`, one that fails does not stop the others."""
+    for_each(duties, lambda duty: duty())
 
 
 def _wake_parked(processor_id: int) -> None:

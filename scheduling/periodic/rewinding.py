@@ -49,8 +49,9 @@ def _rewind_limits(now: datetime, step: timedelta) -> None:
     _shift(Connection.objects.all(), step, now, "paused_until")
     _shift(Progress.objects.all(), step, now, "retry_at")
     _cap(Progress.objects.all(), now, "pace_at", "last_probe_at")
+    latest, seconds = now.timestamp(), step.total_seconds()
     for pk, log in Progress.objects.values_list("pk", "paced"):
-        moved = [[min(at - step.total_seconds(), now.timestamp()) if at > now.timestamp() else at, n] for at, n in log]
+        moved = [[min(at - seconds, latest) if at > latest else at, count] for at, count in log]
         if moved != log:
             Progress.objects.filter(pk=pk).update(paced=moved)
 

@@ -18,18 +18,24 @@ from reliability.delivery.commits import DATABASE_AWAY
 from scheduling.engine import events, first_run
 
 logger = logging.getLogger(__name__)
+# A group waits this long for each further sender of a crowd.
 JOIN_SECONDS = 0.0015
+# A crowd shares one lookup of its source for this long.
 SHARED_SECONDS = 0.1
 # A post that comes sooner than this after the last was probably waiting for its answer.
 PRESSED_SECONDS = 0.01
 # A longer list is stored in several transactions, so that other posts get in between.
 SLICE = 2000
+# Its arrivals, and how many of them became records. With None, it has to be stored again, alone.
 Post = tuple[Sequence[Arrival], Future[int | None]]
 
 
 @dataclass
 class _Line:
+    """The posts to one webhook."""
+
     source: Processor
+    # When the lookup began that gave `source`, and when a post last went to renew it.
     read_at: float = 0
     asked_at: float = 0
     waiting: list[Post] = field(default_factory=list)
@@ -144,7 +150,7 @@ def _store_in_slices(source: Processor, arrivals: Sequence[Arrival]) -> int:
         admitted = events.arrive(source, [*overruled, *chosen], more_to_come=True)
         deferred.update(admitted.deferred)
         stored += len(admitted.parcels)
-    last_words = list(deferred.values())
-    for start in range(0, len(last_words), SLICE):
-        stored += len(events.arrive(source, last_words[start : start + SLICE]).parcels)
+    not_overruled = list(deferred.values())
+    for start in range(0, len(not_overruled), SLICE):
+        stored += len(events.arrive(source, not_overruled[start : start + SLICE]).parcels)
     return stored

@@ -51,10 +51,10 @@ def save(schedule: Schedule, *, again_today: bool = False, before: Timetable | N
         schedule.next_slot = schedule.waiting_slot = None
         if schedule.enabled:
             schedule.expected_after = _start(schedule, now, again_today)
-            schedule.next_slot = next(schedule.timetable.after(schedule.expected_after))
-            held_back = takewhile(schedule.next_slot.__gt__, schedule.timetable.after(now))
+            first = schedule.next_slot = next(schedule.timetable.after(schedule.expected_after))
+            held_back = takewhile(lambda slot: slot < first, schedule.timetable.after(now))
             _log(schedule, held_back, Slot.Outcome.SKIPPED, Slot.Why.FIRED_TODAY)
-            _log_holidays(schedule, now, schedule.next_slot)
+            _log_holidays(schedule, now, first)
         schedule.save()
         funnel_edited.send(Schedule, funnel_id=schedule.funnel_id)
 
@@ -164,7 +164,7 @@ def _passed(schedule: Schedule, now: datetime) -> list[datetime]:
     if schedule.next_slot is None:
         return []
     slots = chain([schedule.next_slot], schedule.timetable.after(schedule.next_slot))
-    return list(deque(takewhile(now.__ge__, slots), MOST_LOGGED))
+    return list(deque(takewhile(lambda slot: slot <= now, slots), maxlen=MOST_LOGGED))
 
 
 def _advance(schedule: Schedule, now: datetime) -> None:

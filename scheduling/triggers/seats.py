@@ -19,7 +19,8 @@ def seat(funnel_id: int) -> Iterator[bool]:
     """Gives whether there was one. Without it, the post is to be stored and left to the workers."""
     with _changed:
         taken = (funnel_id, time.monotonic()) if _wait_for_one(funnel_id) else None
-        _taken.extend([taken] if taken else [])
+        if taken:
+            _taken.append(taken)
     try:
         yield taken is not None
     finally:
