@@ -24,10 +24,17 @@ class Canary:
         self.cluster, self.patience = cluster, patience
         self.file = cluster.folder / "canary"
         self.tasks = OrmQ.objects.filter(key=cluster.queue)
-        self.waited = self.rest = 0
-        self.is_out = False
+        self.start_over()
         # Left in the queues of clusters that are gone.
         OrmQ.objects.filter(lock__lt=timezone.now() - ABANDONED_AFTER).delete()
+
+    def start_over(self) -> None:
+        # A task has been sent, and is not acknowledged yet.
+        self.is_out = False
+        # Looks for which a free worker could have run it.
+        self.waited = 0
+        # Looks until the next is sent. Below zero, it counts those for which the cluster has not started.
+        self.rest = 0
 
     def finds_stall(self) -> bool:
         if not self.is_out:
@@ -37,11 +44,11 @@ class Canary:
         elif self.file.exists() and not self.tasks.exists():
             self.is_out, self.waited, self.rest = False, 0, self.patience // 4
             Mark.touch("workers")
-        elif self.cluster.vitals.busy() >= Conf.WORKERS:
+        elif self.cluster.status_files.busy() >= Conf.WORKERS:
             # No worker is free to run it.
             self.waited = 0
             Mark.touch("workers")
-        elif self.cluster.vitals.started():
+        elif self.cluster.status_files.started():
             self.waited += 1
         else:
             self.rest -= 1

@@ -15,7 +15,7 @@ from funnels.leases import STOP_FILE_VARIABLE
 from scheduling.workers import cluster_main
 from scheduling.workers.broker import OWN_QUEUE_VARIABLE
 from scheduling.workers.forks import Fork
-from scheduling.workers.heartbeat import STOP_FILE, Vitals
+from scheduling.workers.heartbeat import STOP_FILE, StatusFiles
 
 
 class Cluster:
@@ -28,7 +28,7 @@ class Cluster:
         self.deadline = float("inf")
         variables = {STOP_FILE_VARIABLE: str(self.folder / STOP_FILE), OWN_QUEUE_VARIABLE: self.queue}
         self.process = self._fork(variables) if forked else self._spawn(variables)
-        self.vitals = Vitals(self.folder, self.process.pid)
+        self.status_files = StatusFiles(self.folder, self.process.pid)
 
     def _fork(self, variables: dict[str, str]) -> Fork:
         def become_cluster() -> None:
@@ -60,11 +60,11 @@ class Cluster:
     def retire(self, seconds: float) -> None:
         """Have it start no more calls. Those in flight get `seconds` to finish."""
         self.deadline = min(self.deadline, time.monotonic() + seconds)
-        self.vitals.ask_to_stop()
+        self.status_files.ask_to_stop()
 
     def end_if_done(self) -> bool:
         """End a retired cluster once it is idle. django-q2's own stop hangs when its queues are stuck."""
-        if self.vitals.may_finish(self.deadline):
+        if self.status_files.may_finish(self.deadline):
             return False
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)

@@ -13,7 +13,7 @@ from typing import Any
 
 import django
 
-from scheduling.workers.heartbeat import STOP_SECONDS, Vitals
+from scheduling.workers.heartbeat import STOP_SECONDS, StatusFiles
 from scheduling.workers.preloading import preload
 
 RESTED_SECONDS = 45
@@ -44,24 +44,24 @@ class Renewal:
             Conf.MAX_RSS = 1
 
 
-def _die_with_supervisor(vitals: Vitals) -> None:
+def _die_with_supervisor(status_files: StatusFiles) -> None:
     """The supervisor holds our standard input. If it is killed, nobody else is left to stop this group."""
     if os.fork():
         return
     try:
         os.read(0, 1)
-        vitals.ask_to_stop()
+        status_files.ask_to_stop()
         deadline = time.monotonic() + STOP_SECONDS
-        while vitals.may_finish(deadline):
+        while status_files.may_finish(deadline):
             time.sleep(0.1)
     finally:
-        # The folder goes last: the workers write to it, and would take a missing stop file for leave to go on.
+        # The folder goes last: the workers write to it, and would take a missing stop file for permission to go on.
         group = os.getpgrp()
         os.setpgid(0, 0)
         with suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)
         time.sleep(0.1)
-        shutil.rmtree(vitals.folder, ignore_errors=True)
+        shutil.rmtree(status_files.folder, ignore_errors=True)
         os._exit(0)
 
 
@@ -73,12 +73,12 @@ def run(folder: Path) -> None:
     if not os.read(0, 1):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    vitals = Vitals(folder, os.getpid())
-    _die_with_supervisor(vitals)
-    vitals.start_beating()
-    os.register_at_fork(after_in_child=vitals.start_beating)
-    signals.pre_execute.connect(vitals.begin_task, weak=False)
-    signals.post_execute_in_worker.connect(vitals.end_task, weak=False)
+    status_files = StatusFiles(folder, os.getpid())
+    _die_with_supervisor(status_files)
+    status_files.start_beating()
+    os.register_at_fork(after_in_child=status_files.start_beating)
+    signals.pre_execute.connect(status_files.begin_task, weak=False)
+    signals.post_execute_in_worker.connect(status_files.end_task, weak=False)
     renewal = Renewal()
     os.register_at_fork(after_in_child=renewal.after_fork)
     signals.post_execute_in_worker.connect(renewal.after_task, weak=False)

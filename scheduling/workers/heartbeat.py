@@ -18,9 +18,10 @@ STOP_FILE = "stop"
 STOP_SECONDS = 25.0
 
 
-class Vitals:
+class StatusFiles:
     def __init__(self, folder: Path, group: int) -> None:
         self.folder, self.group = folder, group
+        # By process id: its last beat, and for how many looks that has not changed.
         self._silences: dict[int, tuple[int, int]] = {}
 
     def start_beating(self) -> None:

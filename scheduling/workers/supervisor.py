@@ -59,7 +59,7 @@ class Supervisor:
             self.cluster, self.spare = self.spare or Cluster(), None
             self.cluster.begin()
         for cluster in self._clusters() if self.cluster else []:
-            for pid in cluster.vitals.kill_frozen(self.patience):
+            for pid in cluster.status_files.kill_frozen(self.patience):
                 logger.warning("Process %s was frozen, and has been ended.", pid)
 
     def _clusters(self) -> list[Cluster]:
@@ -85,7 +85,7 @@ class Supervisor:
                 self.database_is_up = False
                 if canary:
                     # Its acknowledgement may have been lost, which is no fault of the cluster.
-                    canary.is_out, canary.waited, canary.rest = False, 0, 0
+                    canary.start_over()
             except Exception:
                 logger.exception("The pulse failed, and will be tried again.")
             # On the second, which is where slots fall.

@@ -15,7 +15,7 @@ from processors.forms import SettingsError
 from processors.models import Connection
 from processors.net import long_calls
 from processors.services.base import WebService
-from scheduling.workers.heartbeat import Vitals
+from scheduling.workers.heartbeat import StatusFiles
 from tests.driver import FORM, PING, step
 from tests.fakes.imap import FakeImap
 from tests.fakes.network import Authority, Proxy
@@ -58,14 +58,14 @@ def test_a_call_ends_at_its_connections_timeout():
 
 def test_a_shutdown_waits_for_a_call_with_a_long_timeout(tmp_path, monkeypatch):
     monkeypatch.setattr(long_calls, "SETTLE_SECONDS", 0)
-    vitals, waits = Vitals(tmp_path, os.getpgrp()), []
+    status_files, waits = StatusFiles(tmp_path, os.getpgrp()), []
 
     def answer(call):
-        vitals._show_long_call()
-        waits.append(vitals.may_finish(time.monotonic() - 1))
+        status_files._show_long_call()
+        waits.append(status_files.may_finish(time.monotonic() - 1))
         return Answer()
 
-    vitals.begin_task()
+    status_files.begin_task()
     with FakeServer(answer) as fake:
         for timeout in (30, 90, 30):
             service(fake.url, timeout=timeout).call("GET", "/")
