@@ -71,7 +71,7 @@ class Reply:
 
     @cached_property
     def _parsed(self) -> Any:
-        with suppress(ValueError, ArithmeticError, RecursionError):
+        with suppress(ValueError, RecursionError):
             try:
                 # JSON is UTF-8 by its standard, and many servers label it Latin-1 all the same.
                 return parse(self.body)

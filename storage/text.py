@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from typing import Any
 
@@ -73,7 +73,11 @@ def parse(text: str | bytes) -> Any:
 
 def _exact(number: str) -> float | str:
     value = float(number)
-    return value if Decimal(repr(value)) == Decimal(number) else number
+    try:
+        return value if Decimal(repr(value)) == Decimal(number) else number
+    except InvalidOperation:
+        # Its exponent is too large even for a Decimal.
+        return number
 
 
 def digest(*parts: object) -> str:

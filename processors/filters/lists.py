@@ -107,7 +107,9 @@ def _matches(value: Any, field: Any, wanted: Any) -> list[tuple[Any, bool]]:
         # Liquid searches a list of texts for those that contain `field`.
         is_part = isinstance(member, str) and isinstance(field, str) and field in member
         cell = field if is_part else _column([member], field)[0]
-        matches = cell not in (False, None) if wanted is None else comparing.equal(cell, wanted)
+        # Zero is set, though Python holds it equal to False.
+        is_set = cell is not False and cell is not None
+        matches = is_set if wanted is None else comparing.equal(cell, wanted)
         found.append((member, matches))
     return found
 

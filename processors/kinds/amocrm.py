@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from datetime import datetime, time
+from decimal import ROUND_HALF_UP
 from functools import cached_property, partial
 from typing import Any
 
@@ -66,7 +67,7 @@ class AmoCrmUpsert(crm.CrmUpsert):
     def prepare(self, item: Item) -> Data:
         payload = super().prepare(item)
         if "price" in payload:
-            payload["price"] = round(crm.amount(payload["price"]))
+            payload["price"] = int(crm.amount(payload["price"]).to_integral_value(ROUND_HALF_UP))
         return {name: crm.as_id(name, value) if name.endswith("_id") else value for name, value in payload.items()}
 
     def find_many(self, items: Sequence[Item]) -> list[Any]:

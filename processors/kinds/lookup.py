@@ -49,8 +49,15 @@ class Lookup(Step):
         default = item.fill(self.config["default"])
         if not default and self.config["if_missing"] == "invalid":
             problem = _("The table %(table)s has no row for: “%(value)s”")
-            raise Invalid(problem % {"table": self.config["table"], "value": value[:80]})
-        return Outcome(self._with(item.data, default) if default else None, "no" if decides else "next")
+            raise Invalid(self._nothing_to_find() or problem % {"table": self.config["table"], "value": value[:80]})
+        data = self._with(item.data, default) if default else None
+        return Outcome(data, "no" if decides else "next", note=self._nothing_to_find())
+
+    def _nothing_to_find(self) -> str:
+        """A misspelt column finds nobody, and so does one that is still empty. Only a person can tell which it is."""
+        if self.rows or not self.config["column"]:
+            return ""
+        return _("No row of the table %(table)s has a value in “%(column)s”.") % self.config
 
     @cached_property
     def rows(self) -> dict[str, str]:

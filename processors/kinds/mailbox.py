@@ -171,9 +171,11 @@ class Mailbox(PollingSource):
         if not pattern:
             yield self._whole(letter, {**heading, "text": text}, files)
             return
-        for number, file in enumerate(files):
-            if not fnmatchcase(file.name.casefold(), pattern):
-                continue
+        wanted = [(number, file) for number, file in enumerate(files) if fnmatchcase(file.name.casefold(), pattern)]
+        if letter.is_encrypted and not wanted:
+            # It may well hold the file that is wanted.
+            yield Arrival(heading, letter.key, problem=gettext("The mail is encrypted, and cannot be read."))
+        for number, file in wanted:
             try:
                 yield from self._rows(file, heading)
             except Unreadable as error:

@@ -120,6 +120,9 @@ class Report(mail.MailSend):
         return super().after(item, receipt)
 
     def _total(self, table: list[Data], name: str) -> str:
+        if all(paths.child(row, name) is paths.MISSING for row in table):
+            # Probably a misspelt name, which must not pass for a total of zero.
+            return gettext("Total %(name)s: no record has this field.") % {"name": name}
         total = sum((numbers.number(paths.child(row, name)) or 0 for row in table), Decimal())
         return gettext("Total %(name)s: %(total)s") % {"name": name, "total": format(total, "f")}
 

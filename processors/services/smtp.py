@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from processors import secrets
 from processors.failures import Broken, CredentialsRefused, Failure, Invalid, RateLimited, Unavailable
 from processors.fields import SecretField
-from processors.net import long_calls, network, routes
+from processors.net import deadlines, long_calls, network, routes
 from processors.services import xoauth2
 from processors.services.forms import port_field
 from processors.services.mail_account import MailAccount, MailAccountForm
@@ -42,6 +42,16 @@ class SmtpForm(MailAccountForm):
 class _Plain(smtplib.SMTP):
     def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
         return network.connect(host, port, timeout)
+
+    def getreply(self) -> tuple[int, bytes]:
+        # The socket's timeout starts anew with each byte, so a reply that drips would hold the worker for ever.
+        with deadlines.after(self.timeout, self._cut):
+            return super().getreply()
+
+    def _cut(self) -> None:
+        if opened := self.sock:
+            with suppress(OSError):
+                socket.socket.shutdown(opened, socket.SHUT_RDWR)
 
 
 class _Encrypted(smtplib.SMTP_SSL, _Plain):
@@ -174,7 +184,7 @@ def deliver(backend: EmailBackend, message: EmailMessage) -> None:
             code, text = server.data(content)
         except smtplib.SMTPServerDisconnected:
             raise Unavailable(gettext("The connection was dropped before the reply came."), uncertain=True) from None
-        if code <= 0:
+        if code < 200:
             raise Unavailable(gettext("The reply was garbled."), uncertain=True)
         if code != 250:
             raise refusal(code, text)

@@ -40,7 +40,11 @@ def readings(value: Any, order: str = "") -> list[date]:
         if clock := _CLOCK.fullmatch(text):
             hour = int(clock[2])
             if clock[5]:
-                hour = hour % 12 + (12 if clock[5].lower() == "pm" else 0)
+                is_afternoon = clock[5].lower() == "pm"
+                # People do write 13:00 pm.
+                if hour > (23 if is_afternoon else 12):
+                    return []
+                hour = hour % 12 + (12 if is_afternoon else 0)
             at = time(hour, int(clock[3]), int(clock[4] or 0))
             return [datetime.combine(day, at) for day in _days(clock[1], order)]
     except ValueError:

@@ -66,6 +66,7 @@ def value(source, **data):
         ("lines | sort: 'price' | map: 'price'", [0.2, "900", "1 000,10"]),
         ("lines | sort: 'day' | map: 'sku' | join: ''", "baa"),
         ("lines | where: 'price', 900 | size", 1),
+        ("""'[{"n": 0}, {"n": false}, {"n": null}, {}]' | parse_json | where: 'n' | size""", 1),
         ("lines | map: 'absent'", [None] * 3),
         ("lines | group_by: 'sku'", [{"name": "a", "items": LINES[::2]}, {"name": "b", "items": [LINES[1]]}]),
         ("lines | json | parse_json", LINES),

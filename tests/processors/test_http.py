@@ -39,8 +39,8 @@ def test_a_status_gives_a_failure_class(status, cls, uncertain):
     assert (failure.cls, failure.uncertain) == (cls, uncertain)
 
 
-def test_a_reply_with_a_number_too_large_to_read_is_not_json():
-    assert http.Reply(200, {}, b'{"total": 1e9999999999999999999}').json() is None
+def test_a_reply_with_a_number_too_large_to_read_keeps_it_as_text():
+    assert http.Reply(200, {}, b'{"total": 1e9999999999999999999}').json() == {"total": "1e9999999999999999999"}
 
 
 def test_a_refused_connection_sent_nothing():

@@ -297,3 +297,9 @@ def test_vendors_own_errors_get_their_class(sluice, vendor, status, body, expect
     load(sluice, vendor, FORM)
     failure = Connection.objects.get().service().failure(Reply(status, {}, dumps(body).encode()))
     assert (type(failure), failure.retry_after) == (expected, seconds)
+
+
+def test_half_a_unit_is_kept_or_rounded_up(sluice, vendor):
+    load(sluice, vendor, FORM, deal(vendor, amount="1250.50"))
+    send(sluice, {"id": 1})
+    assert vendor.held("deal", "amount") in ([1250.5], [1251])

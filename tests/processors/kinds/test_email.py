@@ -1,3 +1,8 @@
+import socket
+import threading
+import time
+from contextlib import suppress
+
 import pytest
 
 from processors import kept_files
@@ -138,3 +143,19 @@ def test_no_mail_goes_without_its_attachment(sluice, mailbox, scan, error):
     send(sluice, {**ANN, "scan": scan})
     assert error in sluice.queue()[0]["error"]
     assert to_customers(mailbox) == []
+
+
+def test_a_server_whose_greeting_never_ends_does_not_hold_the_run(sluice):
+    def drip(listener):
+        with suppress(OSError), listener.accept()[0] as client:
+            while True:
+                client.sendall(b"220-Still here\r\n")
+                time.sleep(0.1)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, args=[listener], daemon=True).start()
+        port = listener.getsockname()[1]
+        server = {"kind": "smtp", "host": "127.0.0.1", "port": port, "security": "none", "timeout": 1}
+        sluice.load(FORM, step(MAIL, {"connection": "shop"}), connections={"shop": server})
+        send(sluice, ANN)
+    assert sluice.packets("mail") == {"parked": 1}

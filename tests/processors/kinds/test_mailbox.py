@@ -152,3 +152,11 @@ def test_rows_carry_their_file_and_one_that_is_too_large_is_queued(sluice, imap,
     sluice.run(status=1)
     assert kept_files.load(Record.objects.get(key="1").meta["attachment"]).content == b"id,name\n1,a\n"
     assert "over 25 MB" in str(sluice.queue())
+
+
+def test_an_encrypted_mail_is_queued_though_no_attachment_can_be_seen(sluice, imap):
+    load(sluice, imap, ROWS)
+    imap.add(letter(1, files={"encrypted.asc": b"sealed"}).replace(b"multipart/mixed", b"multipart/encrypted"))
+    imap.add(letter(2, files={"other.pdf": b"%PDF-"}))
+    sluice.run()
+    assert [entry["error"] for entry in sluice.queue()] == ["The mail is encrypted, and cannot be read."]

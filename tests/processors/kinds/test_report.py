@@ -124,3 +124,12 @@ def test_the_attachment_is_named(sluice, clock, mailbox, given, name):
     order(sluice, 1, name="../Анна\n1")
     sluice.drain()
     assert next(reports(mailbox)[0].iter_attachments()).get_filename() == name
+
+
+def test_a_field_that_no_record_has_is_not_given_a_total_of_zero(sluice, mailbox):
+    sluice.load(FORM, step(REPORT, {"columns": {}, "totals": ["amuont", "amount"]}))
+    order(sluice, 0)
+    sluice.drain()
+    [mail] = reports(mailbox)
+    assert "Total amuont: no record has this field." in text_of(mail)
+    assert "Total amount: 0" in text_of(mail)

@@ -97,3 +97,10 @@ def test_a_tax_number_is_put_into_its_standard_form(typed, clean):
 def test_a_wrong_tax_number_is_refused(typed):
     with pytest.raises(Invalid, match="tax number"):
         cleaners.inn(typed, {})
+
+
+@pytest.mark.parametrize("if_missing", ["invalid", "pass"])
+def test_lookup_says_when_no_row_has_its_column(sluice, managers, if_missing):
+    sluice.load(FORM, step(LOOKUP, {"column": "phoen", "if_missing": if_missing}), SAVE)
+    send(sluice, {"id": 1, "region": "+79000000001"})
+    assert "No row of the table managers has a value in “phoen”." in sluice.command("trace", "leads", "1")
