@@ -158,5 +158,5 @@ def test_an_encrypted_mail_is_queued_though_no_attachment_can_be_seen(sluice, im
     load(sluice, imap, ROWS)
     imap.add(letter(1, files={"encrypted.asc": b"sealed"}).replace(b"multipart/mixed", b"multipart/encrypted"))
     imap.add(letter(2, files={"other.pdf": b"%PDF-"}))
-    sluice.run()
+    sluice.run(status=1)
     assert [entry["error"] for entry in sluice.queue()] == ["The mail is encrypted, and cannot be read."]
