@@ -99,8 +99,9 @@ def _try_again(processor_id: int) -> None:
 def _waiting_for_quiet() -> list[Processor]:
     grouping = {name: kind for name, kind in registry.kinds().items() if issubclass(kind, Grouping)}
     parked = Packet.objects.filter(processor=OuterRef("pk"), state=State.PARKED)
-    steps = Processor.objects.filter(Exists(parked), kind__in=grouping, funnel__paused_at=None)
-    return [each for each in steps if grouping[each.kind].closes_when_quiet(each.config)]
+    # As a filter, PostgreSQL may make a join of this, and read the parked packets of every other step too.
+    steps = Processor.objects.filter(kind__in=grouping, funnel__paused_at=None).annotate(has_parked=Exists(parked))
+    return [each for each in steps if each.has_parked and grouping[each.kind].closes_when_quiet(each.config)]
 
 
 def _close_if_quiet(step: Processor) -> None:
