@@ -14,7 +14,7 @@ test: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-# Takes about half an hour on a quiet machine. ARGS=--quick takes under ten minutes; ARGS=--all adds the long measures.
+# Takes about 40 minutes on a quiet machine. ARGS=--quick takes under ten minutes; ARGS=--all adds the long measures.
 # For a part: make bench ARGS="--database sqlite --only bulk event"
 bench: .venv/.dev .venv/peer/.ready
 	$(BIN)/python -m tests.benchmarks --peer .venv/peer/bin/python $(ARGS)
