@@ -24,6 +24,9 @@ def empty(case):
         _fresh[:] = _stock()
         return
     with transaction.atomic(), connection.cursor() as cursor:
-        for model in set(apps.get_models(include_auto_created=True)) - {*STOCK, Schedule}:
-            cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+        models = set(apps.get_models(include_auto_created=True)) - {*STOCK, Schedule}
+        statements = [f'DELETE FROM "{model._meta.db_table}"' for model in models]
+        # PostgreSQL takes them in one round trip.
+        for statement in ["; ".join(statements)] if connection.vendor == "postgresql" else statements:
+            cursor.execute(statement)
         Schedule.objects.update(next_run=timezone.now())

@@ -1,4 +1,6 @@
+import gc
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 import time_machine
@@ -33,16 +35,24 @@ def pytest_addoption(parser):
     parser.addoption(
         "--second-database",
         action="store_true",
-        help="leave out browser tests and those that need no database, since another run covers them",
+        help="leave out the tests that the database makes no difference to, since another run covers them",
     )
+    parser.addoption("--thorough", action="store_true", help="on the second database, run all that open it")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--second-database"):
-        config.hook.pytest_deselected(items=[item for item in items if not selection.runs_on_each_database(item)])
-        items[:] = filter(selection.runs_on_each_database, items)
+        is_wanted = partial(selection.runs_on_each_database, thorough=config.getoption("--thorough"))
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
     # These are long and mostly wait. At the end of a run they would leave the cores idle.
     items.sort(key=selection.starts_workers, reverse=True)
+
+
+def pytest_collection_finish():
+    # Otherwise the collector spends a twentieth of the run looking through the modules and tests, which all stay.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,11 @@
 """If the rule stopped recognising a database test, CI would pass without running it on PostgreSQL."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
-from tests.selection import runs_on_each_database
+from tests.selection import ABOUT_SOMETHING_ELSE, runs_on_each_database
 
 
 def test_a_test_that_drives_sluice_runs_on_each_database(sluice, request):
@@ -21,3 +24,17 @@ def test_so_does_one_that_may_be_skipped(request):
 
 def test_one_without_a_database_runs_once(request):
     assert not runs_on_each_database(request.node)
+
+
+def test_one_about_something_else_runs_on_each_database_only_in_a_thorough_run(sluice, request):
+    asked = {name: getattr(request.node, name) for name in ("get_closest_marker", "fixturenames", "module")}
+    item = SimpleNamespace(nodeid="tests/jobs/test_scans.py::test_it", **asked)
+    assert (runs_on_each_database(item), runs_on_each_database(item, thorough=True)) == (False, True)
+
+
+def test_each_that_is_left_out_exists():
+    root = Path(__file__).parent.parent
+    files = {str(path.relative_to(root)): path for path in root.glob("tests/**/test_*.py")}
+    for start in ABOUT_SOMETHING_ELSE:
+        file, _, name = start.partition("::")
+        assert any(f"def {name}" in path.read_text() for each, path in files.items() if each.startswith(file)), start
