@@ -16,6 +16,13 @@ def test_a_wrong_result_is_previewed_and_mended_by_clicking(sluice, page, crm):
     page.get_by_role("link", name="Replay from here").nth(1).click()
     expect(page.get_by_label("Only these keys")).to_have_value("1")
     page.get_by_label("Only these keys").fill("")
+    # A day without its time would be posted as empty, which chooses every record.
+    since = page.get_by_label("Arrived from")
+    since.press_sequentially("01012020")
+    page.get_by_role("button", name="Preview").click()
+    expect(since).to_be_focused()
+    expect(page.locator("#preview")).to_have_count(0)
+    since.fill("2020-01-01T00:00")
     page.get_by_role("button", name="Preview").click()
     expect(page.locator("del")).to_have_text(["100", "100"])
     expect(page.locator("ins")).to_have_text(["90", "90"])
