@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -36,9 +36,9 @@ class Command(base.Command):
             if "members" in each:
                 self.say(f"  {_('Members')}: {', '.join(each['members'])}")
             for step in each["steps"]:
-                self._say_step(step)
+                self._say_step(step, funnel.zone)
 
-    def _say_step(self, step: answers.Json) -> None:
+    def _say_step(self, step: answers.Json, zone: tzinfo) -> None:
         self.say(f"  {step['processor']}: {step['explanation']}")
         for tested in step["decision"]["conditions"] if step["decision"] else []:
             verdict = {True: _("Holds"), False: _("Does not hold"), None: "?"}[tested["holds"]]
@@ -50,7 +50,8 @@ class Command(base.Command):
         events += [(call["at"], _call(call)) for call in step["calls"]]
         events += [(error["at"], [f"{error['failure']}: {error['error']}"]) for error in step["errors"]]
         for at, (first, *rest) in sorted(events, key=lambda event: datetime.fromisoformat(event[0])):
-            self.say(f"      {datetime.fromisoformat(at).astimezone(UTC):%Y-%m-%dT%H:%M:%S}Z {first}")
+            moment = datetime.fromisoformat(at).astimezone(zone)
+            self.say(f"      {moment.isoformat(timespec='seconds')} {first}")
             for line in rest:
                 self.say(f"          {line}")
 

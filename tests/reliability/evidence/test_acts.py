@@ -42,7 +42,8 @@ def test_a_correction_is_the_persons_at_their_time(sluice, clock, olga, steps):
     assert who_did(told["check"]) == [("correct", "olga"), ("reprocess", "olga")]
     correction = told["check"]["acts"][0]
     assert (correction["at"], correction["changes"]) == ("2027-03-01T12:00:00+03:00", {"sum": [-5, 5]})
-    assert "2027-03-01T09:00:00Z Corrected by olga. sum\n          sum: -5 → 5" in sluice.command("trace", "leads", 1)
+    printed = sluice.command("trace", "leads", 1)
+    assert "2027-03-01T12:00:00+03:00 Corrected by olga. sum\n          sum: -5 → 5" in printed
 
 
 def test_a_step_keeps_its_own_changes_through_two_corrections(sluice, olga, admin, steps):
