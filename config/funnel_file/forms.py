@@ -81,6 +81,7 @@ class FunnelForm(forms.ModelForm):
         ]  # fmt: skip
         field_classes = {"work_from": ClockField, "work_to": ClockField}
         widgets = {"description": forms.Textarea(attrs={"rows": 2})}
+        help_texts = {"amount_field": _("Reconciliation adds this field up, as it arrives from the source.")}
 
     def clean_deputy(self) -> User | None:
         deputy: User | None = self.cleaned_data["deputy"]

@@ -14,13 +14,13 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from config.admin.base.common import when
+from config.admin.base.common import SEE_RECORDS, when
 from config.admin.base.editor import page_of
 from config.admin.base.operations import OperationsAdmin, list_address
 from config.admin.reliability.chart import chart
 from funnels.models import DayTotal, Funnel, Record
 from processors import stored_errors
-from reliability.accounting import destinations, large_days, read_back, read_back_problems, reconciliation
+from reliability.accounting import destinations, large_days, read_back, read_back_problems, reconciliation, sent_sums
 from reliability.accounting.reconciliation import LINES, OTHER_OUTCOMES, Balance
 from reliability.models import DailyReport
 
@@ -135,6 +135,18 @@ def unsettled(funnels: list[Funnel], day: date, just_found: dict[str, Any]) -> d
     }
 
 
+def sums_sent(funnel: Funnel, day: date, *, afresh: bool) -> dict[str, Any]:
+    if not afresh and sent_sums.are_too_many(funnel, day):
+        return {"too_many_to_sum": True}
+    return {"sent_sums": list(sent_sums.of_day(funnel, day).items())}
+
+
+def lacks_amounts(funnel: Funnel, balance: Balance) -> bool:
+    """The passport names a field, and nothing was found in it: neither in the records, nor in their parts."""
+    held = [destinations.held(place)[1] for place in balance.destinations]
+    return bool(funnel.amount_field and balance.arrived) and not any([*balance.amounts.values(), *held])
+
+
 def report(day: date, funnel: Funnel | None, just_found: dict[str, Any], *, afresh: bool) -> dict[str, Any]:
     found = balances_of(day, funnel, afresh=afresh)
     balances, chosen = list(found.values()), funnel.pk if funnel else None
@@ -166,6 +178,7 @@ def report(day: date, funnel: Funnel | None, just_found: dict[str, Any], *, afre
         ],
         "chart": chart(chart_days(funnel, found[funnel])) if funnel else None,
         "has_amounts": len(balances) == 1,
+        "lacks_amounts": funnel and lacks_amounts(funnel, found[funnel]),
         "problems": problems[:PROBLEMS_SHOWN],
         "problem_count": sum(len(each.problems) for each in balances),
         "unsettled": unsettled(list(found), day, just_found),
@@ -193,6 +206,9 @@ class ReconciliationAdmin(OperationsAdmin):
                 context["read_back"] = read_back_now(funnel, day)
             form = ChoiceForm(initial={"day": day, "funnel__id__exact": funnel})
             context |= report(day, funnel, context.get("read_back", {}), afresh="afresh" in request.GET)
+            # The sum of one key is that record's own value.
+            if funnel and request.user.has_perm(SEE_RECORDS):
+                context |= sums_sent(funnel, day, afresh="afresh" in request.GET)
             context["may_operate"] = self.has_operate_permission(request)
         return self.render(
             request, "admin/reliability/reconciliation.html", {"title": self.heading, "form": form, **context}
