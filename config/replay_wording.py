@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 
 from funnels.models import Funnel
+from processors.contract import Upsert
 from scheduling.replay.figures import AtStep, Preview
 from scheduling.replay.starts import WHY, LeftOut
 
@@ -48,6 +49,13 @@ def warnings(preview: Preview, funnel: Funnel) -> Iterator[str]:
         for each in preview.steps:
             if count := getattr(each, name):
                 yield text % {"step": each.step, "count": count, "failure": each.first_failure}
+    for each in preview.steps:
+        if each.step.is_a(Upsert) and each.changed > each.overwriting:
+            said = _(
+                "“%(step)s” would write records again with all their fields: %(count)s. This preview has not asked the "
+                "receiver. If people may have edited them there, read back their days first, or those edits are lost."
+            )
+            yield said % {"step": each.step, "count": each.changed - each.overwriting}
     if preview.corrections_undone:
         said = _("Records that would go without the corrections that people made to them in the queue: %(count)s.")
         yield said % {"count": preview.corrections_undone}

@@ -70,7 +70,7 @@ def _add_example(counts: AtStep, parcel: Parcel, before: Any, after: Any, was_ed
     if before is not None:
         counts.fields.update(changes.keys())
     if len(counts.examples) < MOST_EXAMPLES or was_edited:
-        counts.examples.append(Example(parcel.record_id, parcel.item.key, changes, was_edited))
+        counts.examples.append(Example(parcel.record_id, parcel.item.key, changes, was_edited, parcel.part))
         # Those that would overwrite a person's edit are shown first.
         counts.examples.sort(key=lambda each: not each.was_edited)
         del counts.examples[MOST_EXAMPLES:]

@@ -16,6 +16,7 @@ class Example(NamedTuple):
     changes: dict[str, list[Any]]
     # People have changed it at the receiver since Sluice wrote it.
     was_edited: bool = False
+    part: str = ""
 
 
 @dataclass

@@ -28,7 +28,14 @@ def as_typed(value: Any) -> str:
 
 def change_rows(changes: dict[str, list[Any]]) -> list[tuple[str, ...]]:
     """Each field's name, with its text before and after."""
-    return [(name, *map(as_text, pair)) for name, pair in changes.items()]
+    return [(name, *_told_apart(before, after)) for name, (before, after) in changes.items()]
+
+
+def _told_apart(before: Any, after: Any) -> tuple[str, str]:
+    """Where only the type has changed, as from 100 to "100", the text has its quotes."""
+    if before is not None and after is not None and as_text(before) == as_text(after):
+        return json.dumps(before, ensure_ascii=False), json.dumps(after, ensure_ascii=False)
+    return as_text(before), as_text(after)
 
 
 def field_for(path: tuple[str, ...], value: Any) -> forms.CharField:

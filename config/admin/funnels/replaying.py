@@ -17,13 +17,14 @@ from config.admin.base.values import change_rows
 from config.ids import as_id
 from funnels import replaying, tokens
 from funnels.graph import Graph
-from funnels.models import Funnel
+from funnels.models import Funnel, Processor
 from processors.fields import ListField
 from processors.forms import SettingsError
+from reliability.models import QueueEntry
 from scheduling.actions import replays
 from scheduling.actions.funnels import Refused
 from scheduling.replay import choosing, preview
-from scheduling.replay.figures import Preview
+from scheduling.replay.figures import Example, Preview
 
 MOST_FIELDS = 12
 # By the part of a request that `Request.check` names.
@@ -102,7 +103,9 @@ def _report(funnel: Funnel, request: choosing.Request, foreseen: Preview) -> dic
             "step": each.step,
             "figures": replay_wording.figures(each),
             "fields": each.fields.most_common(MOST_FIELDS),
-            "examples": [(example, change_rows(example.changes)) for example in each.examples],
+            "examples": [
+                (example, change_rows(example.changes), _edit(each.step, example)) for example in each.examples
+            ],
             "more": each.changed + each.new + each.resent - len(each.examples),
         }
         for each in foreseen.steps
@@ -117,3 +120,12 @@ def _report(funnel: Funnel, request: choosing.Request, foreseen: Preview) -> dic
         "seen": request.digest(),
         "last_id": request.last_id,
     }
+
+
+def _edit(step: Processor, example: Example) -> str:
+    """What read-back last found at the receiver. The replay overwrites that too, whichever fields it changes."""
+    if not example.was_edited:
+        return ""
+    found = QueueEntry.objects.filter(processor=step, record_id=example.record_id, differences__isnull=False)
+    entry = found.filter(packet__part=example.part).order_by("pk").last()
+    return entry.error if entry else ""

@@ -2,7 +2,7 @@ import pytest
 
 from config.admin.base.editor import page_of
 from funnels.models import Record, Replay
-from tests.driver import FORM
+from tests.driver import FORM, step
 from tests.scheduling.replay.test_replay import RIGHT, TELL, WRITE, WRONG, lead, totals
 
 
@@ -52,3 +52,25 @@ def test_a_replay_is_cancelled_and_goes_on_from_its_page(sluice, crm, web, funne
         sluice.drain()
         assert (totals(crm)["1"], words in web.get(page).text) == (total, True)
     assert web.get(f"/admin/funnels/packet/?replay_id={Replay.objects.get().pk}&state__exact=done").status_code == 200
+
+
+def test_the_preview_says_which_edits_would_be_lost_and_that_it_knows_only_those_read_back(sluice, crm, web, funnel):
+    def preview():
+        return web.post(page_of(funnel, "replay"), {"step": funnel.processors.get(name="map").pk}).text
+
+    [deal] = [each for each in crm.deals.values() if each["external_id"] == "1"]
+    deal["total"] = "<i>"
+    assert "with all their fields: 1. This preview has not asked the receiver." in preview()
+    sluice.json("reconcile", "leads", "--read-back", status=1)
+    entry = funnel.entries.get()
+    assert "Earlier steps are not run again" in web.get(page_of(entry)).text
+    sluice.command("queue", "accept", "leads", "--id", entry.pk)
+    text = preview()
+    assert "This edit would be lost. Read-back found: differs at the receiver: total: “&lt;i&gt;”" in text
+    assert "has not asked the receiver" not in text
+
+
+def test_a_number_that_becomes_text_is_shown_with_quotes(sluice, crm, web, funnel):
+    sluice.load(FORM, step(WRONG, {"fields": {"total": "{{ price | append: '' }}"}}), WRITE, TELL, crm=crm)
+    text = web.post(page_of(funnel, "replay"), {"step": funnel.processors.get(name="map").pk}).text
+    assert all(words in text for words in ("<del>100</del>", "<ins>&quot;100&quot;</ins>"))
