@@ -13,7 +13,7 @@ from typing import Any
 
 from processors import charsets
 from processors.kept_files import File
-from processors.net import mail_text
+from processors.net import mail_files, mail_text
 from processors.paths import Data
 from storage.text import digest, storable
 
@@ -44,7 +44,10 @@ class Letter:
 
     @cached_property
     def message(self) -> EmailMessage:
-        message: EmailMessage = message_from_bytes(self.content, policy=self.policy)
+        return self._parsed(self.content)
+
+    def _parsed(self, content: bytes) -> EmailMessage:
+        message: EmailMessage = message_from_bytes(content, policy=self.policy)
         for part in message.walk():
             self.unwrap(part)
         return message
@@ -95,11 +98,7 @@ class Letter:
 
     def attachments(self) -> list[File]:
         """Those inside forwarded mails too."""
-        parts: list[Any] = [part for part in self.message.walk() if not part.is_multipart() and part.get_filename()]
-        return [
-            File(storable(part.get_filename()), part.get_content_type(), part.get_payload(decode=True))
-            for part in parts
-        ]
+        return list(mail_files.files_of(self.message, self._parsed))
 
 
 def _signed_content(smime: bytes) -> bytes | None:

@@ -8,6 +8,7 @@ from typing import Any
 from django.utils.html import strip_tags
 
 from processors import charsets
+from processors.kept_files import File
 from processors.net.received_mail import Letter, PythonLabels
 from processors.paths import Data
 from storage.text import storable
@@ -23,6 +24,13 @@ class _ReleasedLetter(Letter):
 
     def unwrap(self, part: Any) -> None:
         """0.1.0 left such parts as they were."""
+
+    def attachments(self) -> list[File]:
+        parts: list[Any] = [part for part in self.message.walk() if not part.is_multipart() and part.get_filename()]
+        return [
+            File(storable(part.get_filename()), part.get_content_type(), part.get_payload(decode=True))
+            for part in parts
+        ]
 
     def text(self) -> str:
         body: Any = self.message.get_body(("plain", "html"))
