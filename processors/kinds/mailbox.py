@@ -19,6 +19,7 @@ from processors.files import reader
 from processors.files.base import MEGABYTE, Unreadable, shown
 from processors.files.forms import ReaderForm, options
 from processors.net import released_mail
+from processors.net.mail_keys import MailKeys
 from processors.net.received_mail import Letter
 from processors.paths import Data
 from processors.services import imap
@@ -32,6 +33,8 @@ REMEMBERED = 10_000
 MAILS_A_PAGE = 100
 BYTES_A_PAGE = 5 * MEGABYTE
 SECONDS_A_PAGE = 5.0
+# Files that people want from a mailbox, and that have no rows to read.
+WITHOUT_ROWS = (".pdf", ".doc", ".docx", ".rtf", ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".zip", ".rar", ".7z")
 
 
 class MailboxForm(ReaderForm, SourceForm):
@@ -53,6 +56,18 @@ class MailboxForm(ReaderForm, SourceForm):
         label=_("Since"), required=False, help_text=_("A date such as 2027-03-01. Mail received before it is left.")
     )
 
+    def clean_attachments(self) -> str:
+        pattern: str = self.cleaned_data["attachments"]
+        # A run would use the mails up, and queue each file with no way to send it on.
+        if pattern.casefold().rstrip("*").endswith(WITHOUT_ROWS):
+            raise ValidationError(
+                _(
+                    "Such files have no rows to read. To send them on whole, leave this empty, tick “Keep files”, "
+                    "and split the list attachments in the next step."
+                )
+            )
+        return pattern
+
     def clean_since(self) -> str:
         since = self.cleaned_data["since"]
         try:
@@ -68,6 +83,7 @@ class _WholeMails:
         self.position, self.uid = position, position["uid"]
         self.arrivals: list[Arrival] = []
         self.marks: list[str] = []
+        self.keys = MailKeys(position.get("ids", []))
         self.bytes = 0
         self.deadline = time.monotonic() + SECONDS_A_PAGE
 
@@ -83,7 +99,7 @@ class _WholeMails:
     def pages(self) -> Iterator[Page]:
         """One, or none if no mail has been looked at."""
         if self.uid != self.position["uid"]:
-            self.position = _finished(self.position, self.uid, self.marks)
+            self.position = _finished(self.position, self.uid, self.marks) | {"ids": self.keys.as_stored(REMEMBERED)}
             yield Page(self.arrivals, self.position, warning=_problems(self.arrivals))
 
 
@@ -99,13 +115,14 @@ class Mailbox(PollingSource):
     context: Context[imap.Imap]
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
-        """The position has the last finished `uid`, the `marks` of finished mails, and a half-read one's `taken`."""
+        """The position has the last `uid`, finished mails' `marks` and `ids`, and a half-read one's `taken`."""
         service, config = self.context.service, self.config
         with service.folder(config["folder"]) as folder:
             numbering = digest(service.config["host"], service.config["username"], config["folder"], folder.validity)
             renumbered = position.get("numbering") != numbering
             if renumbered:
-                position = {"numbering": numbering, "uid": 0, "marks": position.get("marks", []), "rescan_to": 0}
+                remembered = {name: position.get(name, []) for name in ("marks", "ids")}
+                position = {"numbering": numbering, "uid": 0, "rescan_to": 0, **remembered}
             since = date.fromisoformat(config["since"]) if config["since"] else None
             uids = folder.uids_after(position["uid"], since)
             if renumbered and position["marks"] and uids:
@@ -126,7 +143,7 @@ class Mailbox(PollingSource):
                 raise
             if content is not None:
                 letter = Letter(content)
-                arrivals = self._arrivals(letter)
+                arrivals = self._arrivals(letter, waiting.keys)
                 first = list(islice(arrivals, 1))
                 # A mail's rows get pages of their own, which Cancel treats as one unit.
                 if first and self.config["attachments"]:
@@ -153,7 +170,7 @@ class Mailbox(PollingSource):
             batch = ahead
         yield Page(batch, _finished(position, uid, [letter.mark]), ends=unit, warning=_problems(batch))
 
-    def _arrivals(self, letter: Letter) -> Iterator[Arrival]:
+    def _arrivals(self, letter: Letter, keys: MailKeys) -> Iterator[Arrival]:
         heading = letter.heading()
         pattern = self.config["attachments"].casefold()
         if len(letter.content) > imap.LARGEST_MAIL:
@@ -169,7 +186,9 @@ class Mailbox(PollingSource):
             yield Arrival(heading, letter.key, problem=gettext("The mail is malformed, and cannot be read."))
             return
         if not pattern:
-            yield self._whole(letter, {**heading, "text": text}, files)
+            arrival = self._whole(letter, {**heading, "text": text}, files)
+            arrival.key = keys.key_for(letter, files)
+            yield arrival
             return
         wanted = [(number, file) for number, file in enumerate(files) if fnmatchcase(file.name.casefold(), pattern)]
         if letter.is_encrypted and not wanted:
