@@ -71,6 +71,14 @@ class Invalid(Failure):
     cls = FailureClass.INVALID
 
 
+class Missing(Invalid):
+    """The record lacks `fields`, each of which is a name or a path."""
+
+    def __init__(self, message: object, *fields: str) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+
 class NotFound(Invalid):
     """The receiver has nothing under that address or id."""
 

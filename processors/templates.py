@@ -16,7 +16,7 @@ from liquid.exceptions import LiquidError, OutputStreamLimitError, UndefinedErro
 from liquid.output import LimitedStringIO
 
 from processors import paths, variables, xml_data
-from processors.failures import Invalid
+from processors.failures import Invalid, Missing
 from processors.filters import limits, released, times
 from processors.filters.environments import CURRENT, RELEASED, Liquid
 from processors.filters.times import local_time as local_time
@@ -222,7 +222,7 @@ class Template:
                 raise OutputStreamLimitError("", token=None)
         except UndefinedError as error:
             field = str(error.message).removesuffix(" is undefined").strip("'")
-            raise Invalid(_("The field “%(field)s” is missing.") % {"field": field}) from None
+            raise Missing(_("The field “%(field)s” is missing.") % {"field": field}, field) from None
         except OutputStreamLimitError:
             raise Invalid(_("The template's output is over 1 MB.")) from None
         except ArithmeticError:

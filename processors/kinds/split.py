@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import paths, xml_data
 from processors.contract import Item, Outcome, Step
-from processors.failures import Invalid
+from processors.failures import Invalid, Missing
 from processors.fields import MappingField, TemplateField
 from processors.forms import SettingsForm
 from processors.kinds.shared import xml_replies
@@ -55,7 +55,8 @@ class Split(Step):
         find = xml_replies.members if xml_data.is_marked(item.meta) else paths.find
         members = find(item.data, field)
         if not isinstance(members, list):
-            raise Invalid(_("The field “%(field)s” is not a list.") % {"field": field})
+            message = _("The field “%(field)s” is not a list.") % {"field": field}
+            raise Missing(message, field) if members is paths.MISSING else Invalid(message)
         if len(members) > MOST_PARTS:
             raise Invalid(_("The list has more than 10,000 members."))
         if not members and self.config["default"]:

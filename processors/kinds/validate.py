@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import paths, summaries
 from processors.contract import Item, Outcome, Step
-from processors.failures import Invalid
+from processors.failures import Invalid, Missing
 from processors.fields import ListField, MappingField, date_order_field, decimal_field
 from processors.forms import SettingsForm
 from processors.templates import as_text
@@ -55,11 +55,8 @@ class Validate(Step):
 
     def handle(self, item: Item) -> Outcome:
         data: Any = item.data
-        problems = [
-            _("The field “%(field)s” is missing.") % {"field": name}
-            for name in self.config["required"]
-            if paths.is_blank(paths.find(data, name))
-        ]
+        missing = [name for name in self.config["required"] if paths.is_blank(paths.find(data, name))]
+        problems = [_("The field “%(field)s” is missing.") % {"field": name} for name in missing]
         for name, type_name in self.config["fields"].items():
             if paths.is_blank(value := paths.find(data, name)):
                 continue
@@ -71,7 +68,8 @@ class Validate(Step):
             except Invalid as problem:
                 problems.append(f"{name}: “{as_text(value)[:80]}” {problem.message}")
         if problems:
-            raise Invalid(" ".join(problems))
+            message = " ".join(problems)
+            raise Missing(message, *missing) if len(problems) == len(missing) else Invalid(message)
         return Outcome(data)
 
 

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import paths, summaries, variables
 from processors.contract import Item
-from processors.failures import Invalid
+from processors.failures import Invalid, Missing
 from processors.fields import RowsField
 from processors.forms import SettingsForm, reading_stored
 from processors.templates import as_text
@@ -115,7 +115,7 @@ def holds(item: Item, condition: Condition, tz: tzinfo) -> bool:
     if op in ("empty", "not_empty"):
         return paths.is_blank(left) == (op == "empty")
     if left is paths.MISSING:
-        raise Invalid(_("The field “%(field)s” is missing.") % {"field": name})
+        raise Missing(_("The field “%(field)s” is missing.") % {"field": name}, name)
     right = item.fill(condition.get("value", ""))
     if op in _ORDERINGS:
         return _ordered(name, left, op, right, tz)

@@ -27,6 +27,8 @@ class Visit:
     failure: Failure | None = None
     # Why it would stay at the step, neither passed on nor queued.
     stuck: str = ""
+    # It needs the reply to a send, so the try cannot tell what would happen.
+    lacks_reply: bool = False
     # What would be sent or written.
     sends: Any = None
     # Why it would not be sent, if its key is used up.

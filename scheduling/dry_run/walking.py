@@ -24,6 +24,7 @@ from processors.templates import local_time
 from reliability.delivery import deliveries, rate_limits, retries
 from reliability.delivery.calls import Results, as_result
 from scheduling.dry_run.gathering import Gatherer
+from scheduling.dry_run.replies import AbsentReplies
 from scheduling.dry_run.results import MOST_JOINED_PARTS, MOST_PARTS, Path, Visit
 from scheduling.engine import handling, splitting, walk
 from storage.locks import Lock, locked
@@ -56,6 +57,7 @@ class Walker:
         # What the splits so far would have stored.
         self.part_lists: list[parts.Lists] = []
         self.gatherer = Gatherer(self.graph)
+        self.replies = AbsentReplies()
 
     def pass_through(self, processor: Processor, waiting: Sequence[tuple[Path, Parcel]]) -> list[Visit]:
         routes, paths = queries.routes_from(processor.pk), {parcel.id: path for path, parcel in waiting}
@@ -73,6 +75,7 @@ class Walker:
                 if visit.whole:
                     child.item, child.part, child.replay = replace(visit.whole, data=child.item.data), "", None
                 self.gatherer.note_child(parcel, child, place)
+                self.replies.note_child(parcel, child, visit)
                 self.inbox[route.child_id].append((path, child))
         for parent, part, data in plan.removals if plan else []:
             removal = _child(parent, part, data, walk.permission_to_remove(parent))
@@ -99,6 +102,7 @@ class Walker:
                 results |= splitting.judge_removals(self.graph, processor, removals, routes)
         for parcel in batch:
             _conclude(visits[parcel.id], parcel, results[parcel.id])
+            self.replies.excuse(parcel, visits[parcel.id])
         return list(visits.values()), plan
 
     def waits(self, processor: Processor, parcel: Parcel) -> list[str]:

@@ -120,6 +120,9 @@ class ReplayWalker(Walker):
             if visit.failure:
                 counts.failing += 1
                 counts.first_failure = counts.first_failure or f"{parcel.item.key}: {visit.failure.message}"
+            elif visit.lacks_reply:
+                counts.unforeseen += 1
+                batch.changed.add(parcel.record_id)
             elif is_group and groups.already_in(parcel):
                 counts.skipped += 1
             elif is_group:

@@ -61,7 +61,7 @@ def _report(funnel: Funnel, result: dry_run.DryRun) -> dict[str, Any]:
             len(visits),
             sum(visit.is_duplicate_arrival for visit in visits),
             sum(visit.is_filtered for visit in visits),
-            sum(visit.outcome is None for visit in visits),
+            sum(visit.outcome is None and not visit.lacks_reply for visit in visits),
             sum(visit.is_sent for visit in visits),
             sum(visit.tokens for visit in visits),
         ]
