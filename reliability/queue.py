@@ -161,7 +161,12 @@ def outdated(entries: Entries) -> Entries:
     passed = Packet.objects.filter(record=OuterRef("pk"), part=OuterRef(OuterRef("packet__part")))
     # Not as `state IN`, for which the planner would go through all that the step has ever passed.
     passed = passed.filter(processor=OuterRef(OuterRef("processor_id"))).exclude(state__in=_NOT_PASSED)
-    is_overtaken = packets.has_newer_revision(Exists(passed))
+    # No newer revision of a part that has been removed will ever pass the step.
+    removal = Packet.objects.filter(record=OuterRef("pk"), removed_part=OuterRef(OuterRef("packet__part")))
+    removal = removal.exclude(removed_part="")
+    is_overtaken = packets.has_newer_revision(Exists(passed)) | (
+        Q(packet__removed_part="") & packets.has_newer_revision(Exists(removal))
+    )
     return entries.filter(is_overtaken, status=Status.OPEN).exclude(failure=FailureClass.UNKNOWN)
 
 
