@@ -27,15 +27,17 @@ from funnels.models import (
     Trigger,
 )
 from funnels.queries import DIRECT
+from funnels.windows import Window
 from processors import variables
 from processors.contract import EventSource
 from processors.failures import Broken
 from processors.forms import SettingsError
-from processors.gathering import Gathering
+from processors.gathering import Awaiting, Gathering
 from processors.models import Connection
 from processors.services.forms import WebForm
 from scheduling import consequences
 from scheduling.consequences.edits import Edit, NewKey, Repointing
+from scheduling.engine.gathering import deadlines
 from scheduling.engine.requests import Cause
 from scheduling.models import Schedule
 from scheduling.signals import funnel_edited
@@ -54,13 +56,17 @@ class NeedsConfirmation(SettingsError):
 def editing(funnel: Funnel) -> Iterator[None]:
     """Make changes to the graph all or nothing. Raises SettingsError if it ends up breaking a rule."""
     with transaction.atomic(), locked(Lock.FUNNEL, funnel.pk), _announced(funnel):
-        manual_before = Graph(funnel).manual_steps_below()
+        graph = Graph(funnel)
+        manual_before, windows_before = graph.manual_steps_below(), _windows_waited_for(graph)
         yield
         graph = Graph(funnel)
         if direct_links.update(graph):
             graph = Graph(funnel)
         graph_rules.check(graph)
         _end_sweeps_above_new_manual_steps(graph, manual_before)
+        for step, windows in _windows_waited_for(graph).items():
+            if windows != windows_before.get(step, []):
+                _look_again([step], Reason.EVENT)
         funnel_edited.send(Funnel, funnel_id=funnel.pk)
 
 
@@ -90,6 +96,7 @@ def save_funnel(funnel: Funnel) -> None:
             Progress.objects.filter(processor__funnel=funnel).exclude(pace_at=None).update(pace_at=timezone.now())
         if (stored.time_zone, stored.calendar) != (funnel.time_zone, funnel.calendar):
             _look_again(processors, Reason.WINDOW, Reason.GROUP)
+            _look_again([step for step, windows in _windows_waited_for(Graph(funnel)).items() if windows], Reason.EVENT)
             _plan_again(stored, funnel)
 
 
@@ -258,6 +265,11 @@ def _end_sweeps_above_new_manual_steps(graph: Graph, manual_before: dict[int, se
     if above:
         transitions.end_sweep(packets.at(above, *UNFINISHED))
         Run.objects.filter(processor__in=above, status__in=[Status.QUEUED, Status.RUNNING]).update(sweeps=False)
+
+
+def _windows_waited_for(graph: Graph) -> dict[Processor, list[Window]]:
+    """For each step that waits for events, the windows on which its deadlines depend."""
+    return {step: deadlines.windows_on_no(graph, step) for step in graph.processors.values() if step.is_a(Awaiting)}
 
 
 def _try_again(progress: QuerySet[Progress]) -> None:

@@ -20,6 +20,7 @@ from processors.paths import Data
 from reliability.delivery.calls import Results, as_result
 from scheduling.dry_run.results import Visit
 from scheduling.engine.gathering import awaits, groups, joins
+from scheduling.engine.gathering.deadlines import Deadlines
 
 Visits = dict[int, Visit]
 
@@ -55,7 +56,7 @@ class Gatherer:
         elif isinstance(kind, Grouping):
             _group(kind, step, arrived, results, visits)
         elif isinstance(kind, Awaiting):
-            _await(kind, step, arrived, results, visits)
+            _await(kind, step, Deadlines(self.graph, step, kind.timeout), arrived, results, visits)
 
     def _join(self, kind: Joining, step: Processor, batch: Sequence[Parcel], results: Results) -> None:
         shares: dict[int, dict[str, tuple[int, Data]]] = defaultdict(dict)
@@ -109,7 +110,9 @@ class _Waiting(NamedTuple):
     since: datetime
 
 
-def _await(kind: Awaiting, step: Processor, arrived: Sequence[Parcel], results: Results, visits: Visits) -> None:
+def _await(
+    kind: Awaiting, step: Processor, deadlines: Deadlines, arrived: Sequence[Parcel], results: Results, visits: Visits
+) -> None:
     stops = trail_queries.stops_of_keys(step.pk or 0, _stored_revisions(step, arrived))
     had, first = awaits.earlier_events(stops), awaits.first_waits(stops)
     tried, had_events = [], []
@@ -127,9 +130,10 @@ def _await(kind: Awaiting, step: Processor, arrived: Sequence[Parcel], results: 
             tried.append(_Waiting(parcel, mark, first.get((parcel.record_id, parcel.part, mark), parcel.created_at)))
     results.update(awaits.with_same_events(kind, step, had_events))
 
-    events, used = _pair(kind, [*_stored_beside(tried), *tried])
+    events, used = _pair(deadlines, [*_stored_beside(tried), *tried])
     for parcel, mark, since in tried:
-        until, event = since + kind.timeout, events.get((parcel.record_key, mark))
+        until = deadlines.of_event(since) if parcel.direct else deadlines.of_record(since)
+        event = events.get((parcel.record_key, mark))
         if parcel.direct:
             results[parcel.id] = awaits.used_by(used[parcel.id]) if parcel.id in used else Wait(until, Reason.EARLY)
         elif event:
@@ -156,7 +160,7 @@ def _stored_beside(tried: Sequence[_Waiting]) -> list[_Waiting]:
     ]
 
 
-def _pair(kind: Awaiting, everyone: Sequence[_Waiting]) -> tuple[dict[tuple[str, str], Parcel], dict[int, str]]:
+def _pair(deadlines: Deadlines, everyone: Sequence[_Waiting]) -> tuple[dict[tuple[str, str], Parcel], dict[int, str]]:
     """By a record's key and mark, its event; and by an event's packet, its record's key."""
     free: dict[str, list[_Waiting]] = defaultdict(list)
     for each in [each for each in everyone if each.parcel.direct]:
@@ -165,7 +169,7 @@ def _pair(kind: Awaiting, everyone: Sequence[_Waiting]) -> tuple[dict[tuple[str,
     used: dict[int, str] = {}
     for record, mark, since in [each for each in everyone if not each.parcel.direct]:
         key = record.record_key
-        if (key, mark) not in events and free[mark] and free[mark][0].since <= since + kind.timeout:
+        if (key, mark) not in events and free[mark] and free[mark][0].since <= deadlines.of_record(since):
             event = free[mark].pop(0).parcel
             events[key, mark], used[event.id] = event, key
     return events, used

@@ -17,6 +17,7 @@ from processors.failures import WrongResult
 from processors.gathering import Awaiting
 from reliability.delivery.calls import Results, as_result
 from scheduling.engine import walk
+from scheduling.engine.gathering.deadlines import Deadlines
 from scheduling.engine.gathering.meeting import Mark, Meeting
 from storage import bulk
 from storage.text import digest
@@ -41,16 +42,19 @@ def settle(meeting: Meeting, kind: Awaiting) -> None:
     if len(meeting.arrived) > arrived_before:
         stops = meeting.stops_of_same_keys()
     unpaired = _mark(meeting, kind, stops)
+    deadlines = Deadlines(meeting.job.graph, meeting.step, kind.timeout)
+    _drop_overtaken(meeting, stops, unpaired)
     _reuse_events(meeting, kind, stops, unpaired)
-    _pair(meeting, kind, unpaired)
-    _wait_or_time_out(meeting, kind, unpaired, may_expire=may_expire)
+    _pair(meeting, kind, deadlines, unpaired)
+    _wait_or_time_out(meeting, deadlines, unpaired, may_expire=may_expire)
 
 
-def _wait_or_time_out(meeting: Meeting, kind: Awaiting, unpaired: Unpaired, *, may_expire: bool) -> None:
+def _wait_or_time_out(meeting: Meeting, deadlines: Deadlines, unpaired: Unpaired, *, may_expire: bool) -> None:
     # By `direct`, the partners that are on their way. They are looked up only once a time is up.
     coming: dict[bool, list[_Coming]] = {}
     for pk, mark in unpaired.items():
-        parcel, until = meeting.parcels[pk], mark.since + kind.timeout
+        parcel = meeting.parcels[pk]
+        until = deadlines.of_event(mark.since) if parcel.direct else deadlines.of_record(mark.since)
         reason = Reason.EARLY if parcel.direct else Reason.EVENT
         if until > meeting.now and not parcel.rush:
             meeting.results[pk] = Wait(until, reason)
@@ -160,6 +164,18 @@ def _mark(meeting: Meeting, kind: Awaiting, stops: Sequence[KeyStop]) -> Unpaire
     return marks
 
 
+def _drop_overtaken(meeting: Meeting, stops: Sequence[KeyStop], unpaired: Unpaired) -> None:
+    """An older revision that was held up on its way must not be shipped, or reminded of, after a newer one."""
+    passed: dict[tuple[str, str, str | None], list[str]] = defaultdict(list)
+    for stop in stops:
+        if stop.branch in (Branch.YES, Branch.NO) and not stop.direct:
+            passed[stop.key_hash, stop.part, stop.mark].append(stop.rank)
+    for stop in [stop for stop in stops if stop.id in unpaired and not stop.direct]:
+        if any(rank > stop.rank for rank in passed[stop.key_hash, stop.part, unpaired[stop.id].value]):
+            meeting.results[stop.id] = Outcome(filtered=True, note=_("A newer revision has already passed this step."))
+            del unpaired[stop.id]
+
+
 def _reuse_events(meeting: Meeting, kind: Awaiting, stops: Sequence[KeyStop], unpaired: Unpaired) -> None:
     """An order that has been paid stays paid when it is revised."""
     had, records = earlier_events(stops), []
@@ -172,7 +188,7 @@ def _reuse_events(meeting: Meeting, kind: Awaiting, stops: Sequence[KeyStop], un
     meeting.results.update(with_same_events(kind, meeting.step, records))
 
 
-def _pair(meeting: Meeting, kind: Awaiting, unpaired: Unpaired) -> None:
+def _pair(meeting: Meeting, kind: Awaiting, deadlines: Deadlines, unpaired: Unpaired) -> None:
     """One event is for one record, the one that has waited longest, with all its parts."""
     events: dict[str, list[Marked]] = defaultdict(list)
     records: dict[tuple[str, str], list[Marked]] = defaultdict(list)
@@ -180,9 +196,9 @@ def _pair(meeting: Meeting, kind: Awaiting, unpaired: Unpaired) -> None:
     for each in sorted(found, key=lambda each: (each.waits_since, each.id)):
         if each.id in unpaired or (each.is_at_hand and each.id not in meeting.parcels):
             (events[each.mark] if each.direct else records[each.mark, each.key_hash]).append(each)
-    pairs, room, timeout = [], parcels.BATCH_SIZE, kind.timeout
+    pairs, room = [], parcels.BATCH_SIZE
     for (mark, _key_hash), parts in records.items():
-        if not (event := next((each for each in events[mark] if _in_time(parts[0], each, timeout)), None)):
+        if not (event := next((each for each in events[mark] if _in_time(parts[0], each, deadlines)), None)):
             continue
         events[mark].remove(event)
         for each in [event, *parts]:
@@ -207,9 +223,10 @@ def _give_event(meeting: Meeting, kind: Awaiting, event: Parcel, parts: Sequence
     meeting.partner_of[event.id] = parts[0].id
 
 
-def _in_time(record: Marked, event: Marked, timeout: timedelta) -> bool:
+def _in_time(record: Marked, event: Marked, deadlines: Deadlines) -> bool:
     """By when they came, not by when they are handled: after a pause, a payment that was in time still counts."""
-    return event.received_at <= record.waits_since + timeout and record.received_at <= event.waits_since + timeout
+    event_is_in_time = event.received_at <= deadlines.of_record(record.waits_since)
+    return event_is_in_time and record.received_at <= deadlines.of_event(event.waits_since)
 
 
 def _coming(meeting: Meeting, *, events: bool) -> list[_Coming]:
