@@ -215,6 +215,9 @@ def test_await_payment(sluice, clock, start, connect, mailbox):
     sluice.post([{"id": n, "email": f"c{n}@example.com"} for n in (1, 2)], hook("orders"))
     for day in ("01", "04"):
         at(sluice, clock, f"2027-03-{day} 09:00")
+    sluice.post([{"id": n, "email": f"c{n}@example.com", "note": "revised"} for n in (1, 2)], hook("orders"))
+    for day in ("05", "09"):
+        at(sluice, clock, f"2027-03-{day} 09:00")
     assert [call.json for call in api.calls] == [{"order": 2, "payment": 1}]
     assert [mail["To"] for mail in to_others(mailbox)] == ["c1@example.com"]
 

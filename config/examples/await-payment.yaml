@@ -18,8 +18,18 @@ processors:
   - name: ship
     kind: http_request
     after: paid.yes
-    config: {connection: api, path: /shipments, body: {order: "{{ id }}", payment: "{{ payment.id }}"}}
+    config:
+      connection: api
+      path: /shipments
+      body: {order: "{{ id }}", payment: "{{ payment.id }}"}
+      once_per: ever
+      once_key: "{{ id }}"
   - name: remind
     kind: email
     after: paid.no
-    config: {to: "{{ email }}", subject: "Order {{ id }} is waiting", body: "Order {{ id }} has not been paid for yet."}
+    config:
+      to: "{{ email }}"
+      subject: "Order {{ id }} is waiting"
+      body: "Order {{ id }} has not been paid for yet."
+      once_per: ever
+      once_key: "{{ id }}"
