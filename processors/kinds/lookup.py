@@ -45,7 +45,9 @@ class Lookup(Step):
         value = item.text(self.config["value"])
         decides = self.decides_with(self.config)
         if (found := self.rows.get(likeness(value))) is not None:
-            return Outcome(self._with(item.data, json.loads(found)), "yes" if decides else "next")
+            row = json.loads(found)
+            note = lookups.note_on_unused(item.data, row, self.config["save_as"])
+            return Outcome(self._with(item.data, row), "yes" if decides else "next", note=note)
         default = item.fill(self.config["default"])
         if not default and self.config["if_missing"] == "invalid":
             problem = _("The table %(table)s has no row for: “%(value)s”")

@@ -84,7 +84,10 @@ class SqlLookup(Step):
         if not rows and config["if_missing"] == "invalid":
             raise Invalid(_("The query finds no row for: %(values)s") % asked)
         data = self._with(item.data, rows)
-        return Outcome(data, "yes" if rows else "no") if self.decides_with(config) else Outcome(data)
+        note = lookups.note_on_unused(item.data, rows[0], config["save_as"]) if rows else ""
+        if self.decides_with(config):
+            return Outcome(data, "yes" if rows else "no", note=note)
+        return Outcome(data, note=note)
 
     def _with(self, data: paths.Data, rows: list[paths.Data]) -> paths.Data | None:
         name = self.config["save_as"]

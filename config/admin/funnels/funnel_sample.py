@@ -33,6 +33,8 @@ BY_WORD = {
 _FOR_NUMBERS = "to_number|plus|minus|times|divided_by|modulo|round|decimals|abs|ceil|floor"
 # Liquid's own, on any list or text.
 _NOT_FIELDS = ("size", "first", "last")
+# The last word of each column of a SELECT, which is its name.
+_SELECTED = re.compile(r"(\w+)[`\"]?\s*(?:,|$)")
 Path = tuple[str, ...]
 
 
@@ -94,6 +96,8 @@ def _made(step: Processor, config: Data) -> list[str]:
     if step.kind == "lookup" and not config.get("save_as"):
         # A row fills only the fields that the record lacks, so one in the record would hide the row's.
         names += config.get("default", ())
+    if step.kind == "sql_lookup" and not config.get("save_as"):
+        names += _SELECTED.findall(re.split(r"(?i)\bfrom\b", config["query"])[0])
     return names
 
 

@@ -5,6 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from processors import paths
 from processors.paths import Data
+from processors.values.conditions import same
 
 
 def save_as_field() -> forms.CharField:
@@ -28,3 +29,15 @@ def with_row(data: Data, row: Data, save_as: str) -> Data:
         return {**data, save_as: row}
     lacking = [name for name in row if paths.is_blank(paths.child(data, name))]
     return {**data, **{paths.spelling(data, name): row[name] for name in lacking}}
+
+
+def note_on_unused(data: Data, row: Data, save_as: str) -> str:
+    """For the trace. A price that came with an order would otherwise pass for the one that was looked up."""
+    if save_as:
+        return ""
+    own = {name: paths.child(data, name) for name, value in row.items() if not paths.is_blank(value)}
+    unused = [name for name, value in own.items() if not paths.is_blank(value) and not same(value, row[name])]
+    if not unused:
+        return ""
+    note = _("The record keeps its own values of: %(names)s. To use the row's, fill in “Save the row as”.")
+    return note % {"names": ", ".join(unused[:10])}
