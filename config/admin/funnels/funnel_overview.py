@@ -136,5 +136,8 @@ def _timing(processor: Processor, funnel: Funnel) -> list[tuple[Any, Any]]:
 
 
 def _curl(source: Processor, graph: Graph) -> str:
+    """Empty for a webhook that checks signatures, which would refuse the post."""
+    if source.config.get("signature"):
+        return ""
     body = shlex.quote(json.dumps(sample(source, graph), ensure_ascii=False))
     return f"curl {shlex.quote(source.webhook_url)} -H 'Content-Type: application/json' -d {body}"

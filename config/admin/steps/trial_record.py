@@ -10,8 +10,10 @@ from django.utils.translation import gettext as _
 from funnels import parcels, samples
 from funnels.graph import Graph
 from funnels.models import Branch, Processor, State
+from funnels.queries import DIRECT
 from processors import registry
 from processors.contract import Arrival, Effect, Item
+from processors.gathering import Joining
 from processors.paths import Data
 from reliability.delivery import deliveries
 from scheduling import dry_run
@@ -74,7 +76,7 @@ def _leaving(graph: Graph, parents: Sequence[samples.Place], steps_left: int) ->
     if not (known and steps_left and all(_is_new(step) for step, _branch in known)):
         return Found(samples.recent(graph.funnel, parents))
     step, branch = known[0]
-    item, note = _leaving(graph, [(link.parent_id, link.branch) for link in graph.links_to(step)], steps_left - 1)
+    item, note = _reaching(graph, step, steps_left - 1)
     if item is None:
         return Found(None)
     names = {"step": step.name}
@@ -83,11 +85,31 @@ def _leaving(graph: Graph, parents: Sequence[samples.Place], steps_left: int) ->
     visit = dry_run.step(step, item.data, like=item)
     if visit.failure and branch == Branch.FAILURE:
         return Found(replace(item, data=visit.failure.attached(item.data, step.name)), note)
+    if step.is_a(Joining) and branch == Branch.NEXT:
+        return _joined(graph, step, visit, note, steps_left - 1)
     outcome = visit.outcome
-    if not outcome or outcome.filtered or outcome.branch != branch:
+    # A failure that follows from what an earlier step has yet to add says nothing of the record's way.
+    is_explained = note and visit.failure
+    if not is_explained and (not outcome or outcome.filtered or outcome.branch != branch):
         note = _("This record would not come this way from “%(step)s”. It only shows the fields.") % names
     item = visit.whole or item
     return Found(replace(item, data=outcome.parts[0] if outcome and outcome.parts else visit.output), note)
+
+
+def _reaching(graph: Graph, step: Processor, steps_left: int) -> Found:
+    return _leaving(graph, [(link.parent_id, link.branch) for link in graph.links_to(step)], steps_left)
+
+
+def _joined(graph: Graph, join: Processor, part: dry_run.Visit, note: str, steps_left: int) -> Found:
+    """What leaves a join is the record as it reached the split. Of its parts, only one has been tried."""
+    splits = [link.parent for link in graph.links if link.child_id == join.pk and link.branch == DIRECT]
+    record = _reaching(graph, splits[0], steps_left).item if splits else None
+    kind = join.build()
+    if record is None or not isinstance(kind, Joining):
+        return Found(None)
+    share = dict.fromkeys(kind.config["each"], "") if part.failure else part.output
+    only_one = _("Only one of the parts that “%(step)s” joins is shown.") % {"step": join.name}
+    return Found(replace(record, data=kind.whole(record, [share])), f"{note} {only_one}".strip())
 
 
 def _is_new(step: Processor) -> bool:
