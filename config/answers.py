@@ -69,6 +69,7 @@ def entries(chosen: Entries) -> Iterator[Json]:
 
 
 def waiting(funnel: Funnel, chosen: Packets) -> Iterator[Json]:
+    outdated = set(packets.outdated(chosen).values_list("pk", flat=True))
     listed = chosen.select_related("processor__progress", "record").order_by("id")
     for packet in listed.defer("data", "output", "record__body", "record__meta").iterator(CHUNK):
         yield {
@@ -78,6 +79,7 @@ def waiting(funnel: Funnel, chosen: Packets) -> Iterator[Json]:
             "why": trace.explain(packet, funnel),
             "state": packet.state,
             "due_at": iso(packet.due_at, funnel),
+            "outdated": packet.pk in outdated,
         }
 
 

@@ -148,6 +148,7 @@ class Waiting(Answer):
     why: str
     state: str
     due_at: str | None
+    outdated: bool = Field(description="A newer revision of its record has arrived.")
 
 
 class Balance(Answer):

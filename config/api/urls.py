@@ -14,7 +14,7 @@ from ninja.parser import Parser
 from ninja.renderers import BaseRenderer
 
 from config import VERSION, urls
-from config.api import access, funnels, queue, records
+from config.api import access, funnels, queue, records, strictness
 from processors.failures import Failure
 from processors.forms import SettingsError
 from scheduling.actions.editing import NeedsConfirmation
@@ -46,6 +46,7 @@ api = NinjaAPI(
     parser=_Parser(),
     renderer=_Renderer(),
 )
+api.add_decorator(strictness.refusing_unread)
 for router in (funnels.router, records.router, queue.router):
     api.add_router("", router)
 

@@ -142,3 +142,31 @@ def test_a_body_past_the_limit_is_refused(api, settings):
     settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 10
     for method, path in (("PUT", "funnels/leads"), ("POST", "funnels/leads/run")):
         assert "over 10 MB" in api(method, path, {"processor": "x" * 20}, status=413)
+
+
+def test_what_a_route_would_not_read_is_refused_and_nothing_is_done(sluice, api):
+    sluice.load(FORM, step(SAVE, mode="manual"))
+    sluice.post({"id": 1})
+    sluice.drain()
+    replay = {"from": "form", "reason": "Only looking"}
+    assert "in the body" in api("POST", "funnels/leads/replay?dry_run=true", replay, status=400)
+    assert "auto_only" in api("POST", "funnels/leads/run?auto_only=true", status=400)
+    assert "date" in api("GET", "funnels/leads/reconciliation?day=2027-01-01", status=400)
+    assert "failure" in api("GET", "funnels/leads/queue?limit=5&failure=unknown", status=400)
+    assert "no body" in api("GET", "funnels/leads/reconciliation", {"date": "2027-01-01"}, status=400)
+    sluice.drain()
+    assert (len(api("GET", "funnels/leads/approvals?after=0&limit=5")["items"]), Replay.objects.count()) == (1, 0)
+
+    api("POST", "funnels/leads/pause")
+    assert "no body" in api("POST", "funnels/leads/resume", {"dry_run": True}, status=400)
+    assert Funnel.objects.get().paused
+    assert not api("POST", "funnels/leads/resume", {})["paused"]
+
+
+def test_approvals_say_which_packets_are_outdated(sluice, api):
+    sluice.load(FORM, step(SAVE, mode="manual"))
+    for body in ({"id": 1, "name": "Ann"}, {"id": 2}, {"id": 1, "name": "Anna"}):
+        sluice.post(body)
+        sluice.drain()
+    waiting = api("GET", "funnels/leads/approvals")["items"]
+    assert [(each["key"], each["outdated"]) for each in waiting] == [("1", True), ("2", False), ("1", False)]
