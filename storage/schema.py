@@ -38,6 +38,12 @@ def refuse_newer() -> None:
         raise NewerDatabase(message % {"name": strange[0]})
 
 
+def is_behind() -> bool:
+    """Whether the database has been set up, but lacks some of this release's migrations."""
+    loader = MigrationLoader(connection)
+    return bool(loader.applied_migrations) and not set(loader.graph.leaf_nodes()) <= set(loader.applied_migrations)
+
+
 def models_after(migrations: Collection[Migration]) -> dict[str, Model]:
     """The models as those migrations left them, by table."""
     loader = MigrationLoader(None)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,12 +20,24 @@ from processors.failures import Failure
 from processors.forms import SettingsError, suggestion
 from scheduling import consequences
 from scheduling.actions.funnels import Refused
+from storage import schema
 
 TABLE_BYTES_IN_MEMORY = 100_000
+_MISSING_FROM_SCHEMA = re.compile(r"no such (table|column)|has no column|^(relation|column) ")
 
 
 def wrong_input(message: object) -> CommandError:
     return CommandError(" ".join(str(message).split()), returncode=2)
+
+
+def _is_not_migrated(cause: str) -> bool:
+    """Only a missing table or column leads to a further query, since the database may be away."""
+    if not _MISSING_FROM_SCHEMA.search(cause):
+        return False
+    try:
+        return schema.is_behind()
+    except db.Error:
+        return False
 
 
 class Command(BaseCommand):
@@ -53,6 +66,10 @@ class Command(BaseCommand):
             raise CommandError(error) from None
         except (db.OperationalError, db.ProgrammingError) as error:
             cause = str(error).splitlines()[0]
+            if _is_not_migrated(cause):
+                raise CommandError(
+                    _("The database is from an earlier release. Make a backup, then run `migrate` or `serve`.")
+                ) from None
             if "no such table" in cause or cause.startswith("relation"):
                 raise CommandError(_("The database is not set up. Run `migrate` or `serve` first.")) from None
             raise CommandError(_("The database failed: %(cause)s") % {"cause": cause}) from None
