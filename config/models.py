@@ -63,6 +63,11 @@ class ApiToken(models.Model):
             return str(_("The token has expired."))
         return "" if self.user.is_active else str(_("The token's user is not active."))
 
+    @property
+    def is_revocable(self) -> bool:
+        """An inactive user's token is, since it works again once they are active."""
+        return not self.revoked_at and not (self.expires_at and self.expires_at <= timezone.now())
+
     def note_use(self, now: datetime) -> None:
         if not self.used_at or now - self.used_at >= NOTE_USE_EVERY:
             ApiToken.objects.filter(pk=self.pk).update(used_at=now)

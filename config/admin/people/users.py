@@ -14,6 +14,8 @@ admin.site.unregister(User)
 
 @admin.register(User)
 class PersonAdmin(UserAdmin):
+    list_display = ("username", "email", "first_name", "last_name", "is_staff", "is_active")
+
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [ContactInline] if obj else []
 

@@ -86,3 +86,13 @@ def test_a_person_makes_and_revokes_their_own_in_the_admin(client, admin):
     theirs, mine = ApiToken.objects.order_by("pk")
     assert [client.post("/admin/api-tokens/", {"revoke": each.pk}).status_code for each in (theirs, mine)] == [404, 302]
     script("GET", "funnels", status=401)
+
+
+def test_an_inactive_user_is_shown_so_and_their_token_can_be_revoked(client, admin):
+    gone = UserFactory(username="gone", is_active=False)
+    ApiToken.issue(gone)
+    sign_in(client, "Administrator")
+    assert re.search(r'field-is_active"><img [^>]*alt="False"', client.get("/admin/auth/user/").text)
+    assert 'name="revoke"' in client.get("/admin/api-tokens/").text
+    client.post("/admin/api-tokens/", {"revoke": ApiToken.objects.get().pk})
+    assert 'name="revoke"' not in client.get("/admin/api-tokens/").text
