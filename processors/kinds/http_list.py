@@ -27,6 +27,11 @@ from processors.values import dates, numbers
 MOST_EMPTY_PAGES = 10
 # A list that keeps changing is read this many times in a row.
 MOST_READS = 3
+# Where common APIs say that a list goes on.
+_SIGNS_OF_MORE = (
+    *("next", "next_page", "next_page_url", "next_cursor", "nextPageToken", "@odata.nextLink"),
+    *("links.next", "_links.next", "paging.next", "has_more", "hasMore"),
+)
 _CSV_SETTINGS = [name for name in file_forms.ReaderForm.base_fields if name != "items"]
 
 
@@ -250,7 +255,24 @@ class HttpList(PagedSource, SyncSource):
                 fetched.cursor = following if style == "cursor" else self._address(reply, following)
                 if fetched.cursor is None:
                     fetched.problem = str(_("The link to the next page is no address on the connection's host."))
+        if cursor is None and fetched.cursor is None and rows and (sign := self._unheeded_sign(reply)):
+            warning = _(
+                "Only the first page was read, but “%(sign)s” in the reply says that there are more. "
+                "Correct the paging settings."
+            )
+            fetched.warning = warning % {"sign": sign}
         return fetched
+
+    def _unheeded_sign(self, reply: Reply) -> str:
+        """Where the reply tells of a next page, if the settings do not look there."""
+        style, next_path = self.config["paging"], self.config["next_path"]
+        content = reply.json() if self.config["format"] != "csv" else None
+        if style != "none" and next_path and paths.find(content, next_path) is not paths.MISSING:
+            return ""
+        if list_replies.next_link(reply):
+            return "" if style == "link" and not next_path else "Link"
+        found = {name: paths.find(content, name) for name in _SIGNS_OF_MORE}
+        return next((name for name, value in found.items() if value and value is not paths.MISSING), "")
 
     def _arrivals(self, reply: Reply) -> list[Arrival]:
         service = self.context.service

@@ -138,6 +138,14 @@ def origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.lower()
 
 
+def _only_adds_a_slash(redirect: http.Reply) -> bool:
+    try:
+        target = urljoin(redirect.url, redirect.headers.get("Location", ""))
+    except ValueError:
+        return False
+    return target.partition("?")[0] == redirect.url.partition("?")[0] + "/"
+
+
 class WebService(Service):
     """A service reached over HTTP. A vendor overrides `authorize` and `failure`."""
 
@@ -160,6 +168,9 @@ class WebService(Service):
             return NotFound(message)
         if status == 409:
             return Conflict(message)
+        if status == 301 and _only_adds_a_slash(reply):
+            problem = _("The service wants a slash at the end of the path: add it in the step's settings. %(reply)s")
+            return Broken(problem % {"reply": message})
         if status in (301, 307, 308):
             return Broken(_("The service has moved: correct the connection's address. %(reply)s") % {"reply": message})
         if 400 <= status < 500 and status not in _NOT_NOW:
