@@ -101,10 +101,18 @@ def _undone(data: Any, corrections: Sequence[Correction], stand_in: Any) -> Any:
 @cache
 def superseded_notes() -> set[str]:
     """A packet says only by its note that it was superseded, in the language that the server had then."""
-    notes = set()
+    notes = set(_overwritten_notes())
     for language, _name in settings.LANGUAGES:
         with translation.override(language):
             notes.add(_("Superseded by a newer revision."))
+    return notes
+
+
+@cache
+def _overwritten_notes() -> set[str]:
+    notes = set()
+    for language, _name in settings.LANGUAGES:
+        with translation.override(language):
             notes.add(_("Superseded: an edit on the other side has overwritten this one."))
     return notes
 
@@ -121,6 +129,12 @@ def superseded_among(record_ids: Collection[int]) -> set[int]:
     replayed = same_place.filter(pk__gt=OuterRef("pk"), replay_id__isnull=False)
     last = passed.filter(note__in=superseded_notes()).exclude(Exists(replayed))
     return set(last.values_list("record_id", flat=True))
+
+
+def overwritten(records: QuerySet[Record]) -> QuerySet[Record]:
+    """The edits that a two-way sync gave up for an edit on the other side."""
+    given_up = Packet.objects.filter(record=OuterRef("pk"), delivered=True, note__in=_overwritten_notes())
+    return records.filter(Exists(given_up))
 
 
 def describe(replay: Replay, funnel: Funnel) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import time, timedelta
+from datetime import date, time, timedelta
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -12,15 +12,17 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import packets, tokens
+from funnels import packets, tokens, trace
 from funnels.amounts import as_decimal
-from funnels.models import Funnel, Permit, State
+from funnels.graph import Graph
+from funnels.models import Funnel, Permit, Record, State
 from processors import stored_errors, zones
 from reliability.accounting import destinations, read_back_problems, reconciliation
 from reliability.accounting.reconciliation import LINES, MAIN_OUTCOMES, OTHER_OUTCOMES, OUTCOMES
 from reliability.alerts import letters, outbox, people
 from reliability.alerts.findings import link
 from reliability.models import Incident, Mark
+from reliability.two_way import pairs
 
 SENT_AT = time(8)
 CAUSES_SHOWN = 3
@@ -90,11 +92,14 @@ def _section(funnel: Funnel) -> dict[str, Any]:
     steps = funnel.processors.present()
     spent = tokens.spent(funnel, yesterday)
     linked = {"funnel": funnel.pk, "detail": yesterday}
+    lines = [(label, count, amount if funnel.amount_field else "") for label, count, amount in _lines(balance)]
+    if overwritten := _overwritten(funnel, yesterday):
+        lines.append((_("Edits that the other side overwrote, counted as delivered"), overwritten, ""))
     return {
         "funnel": funnel,
         "balance": balance,
         "read_back": read_back_problems.of_day(funnel, yesterday),
-        "lines": [(label, count, amount if funnel.amount_field else "") for label, count, amount in _lines(balance)],
+        "lines": lines,
         "destinations": [_destination(funnel, figures) for figures in balance.destinations],
         "queued": sum(cause["count"] for cause in causes),
         "causes": [{**each, "cause": stored_errors.translated(each["cause"])} for each in causes[:CAUSES_SHOWN]],
@@ -104,6 +109,13 @@ def _section(funnel: Funnel) -> dict[str, Any]:
         "price": tokens.price(funnel, spent),
         "links": {page: link(page, linked) for page in ("funnel", "queue", "reconciliation")},
     }
+
+
+def _overwritten(funnel: Funnel, day: date) -> int:
+    """No alert or queue entry tells of these, though somebody's edit is gone."""
+    if not pairs.opposite_funnels(Graph(funnel)):
+        return 0
+    return trace.overwritten(Record.objects.filter(funnel=funnel, day=day)).count()
 
 
 def _destination(funnel: Funnel, figures: destinations.Figures) -> list[tuple[str, int | None, str]]:

@@ -21,6 +21,7 @@ from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
 from reliability.accounting.outcomes import with_outcome
 from reliability.accounting.reconciliation import LINES, OUTCOMES
+from reliability.models import WrittenRow
 
 TONES: dict[str, Tone] = {"delivered": "good", "in_flight": "busy", "queued": "warn", "diverted": "warn", "lost": "bad"}
 
@@ -97,12 +98,23 @@ class DestinationFilter(admin.SimpleListFilter):
         return queryset.filter(Exists(there))
 
 
+class OverwrittenFilter(admin.SimpleListFilter):
+    title = _("two-way sync")
+    parameter_name = "overwritten"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("yes", _("Overwritten by the other side"))] if self.value() or WrittenRow.objects.exists() else []
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Record]) -> QuerySet[Record]:
+        return trace.overwritten(queryset) if self.value() else queryset
+
+
 @admin.register(Record)
 class RecordAdmin(OperationsAdmin):
     heading = _("Records")
     when_empty = _("No records here. Everything that arrives at a funnel is listed, duplicates aside.")
     list_display = ["name", "funnel_link", "edition", "sum", "time", "line"]
-    list_filter = [("funnel", FunnelFilter), DayFilter, OutcomeFilter, DestinationFilter]
+    list_filter = [("funnel", FunnelFilter), DayFilter, OutcomeFilter, DestinationFilter, OverwrittenFilter]
     search_fields = ["key"]
     search_help_text = _("By the whole key. The box on Home finds a phone or any other value.")
     prefetched = ("funnel",)
