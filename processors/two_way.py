@@ -61,6 +61,11 @@ class SyncUpsert(Upsert):
         raise NotImplementedError
 
     @classmethod
+    def key_field(cls, config: dict[str, Any]) -> str:
+        """The field in which a row of that list holds the key, or nothing if that is not known."""
+        return ""
+
+    @classmethod
     def key_and_id(cls, config: dict[str, Any], row: Data) -> tuple[str, str]:
         """For a row of that list: the key under which it was written, and the receiver's id. Either may be empty."""
         raise NotImplementedError

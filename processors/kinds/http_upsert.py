@@ -99,6 +99,10 @@ class HttpUpsert(SyncUpsert):
         return [ListAddress.of(_NAMING_A_ROW.sub("", config[name]), config.get("headers", {})) for name in _PATHS]
 
     @classmethod
+    def key_field(cls, config: dict[str, Any]) -> str:
+        return str(config["key_field"])
+
+    @classmethod
     def key_and_id(cls, config: dict[str, Any], row: paths.Data) -> tuple[str, str]:
         id_name = config["found_id"].rpartition(".")[2]
         values = paths.find(row, config["key_field"]), paths.child(row, id_name)

@@ -20,13 +20,17 @@ def changes_nothing(write: OwnWrite, row: Fingerprint) -> bool:
     return all(row.get(path, BLANK) in (value, write.held.get(path)) for path, value in sent.items())
 
 
+def _folded(path: str) -> str:
+    return ".".join(map(paths.fold, path.split(".")))
+
+
 class Row:
     """A row that has just been read."""
 
     def __init__(self, data: Data, before: Fingerprint | None, stamp_field: str) -> None:
         """`before` is how it was last seen: empty for a new row, and None if that is not known."""
         self.data, self.before, self.now = data, before, fingerprints.of(data)
-        self.stamp_field = ".".join(map(paths.fold, stamp_field.split(".")))
+        self.stamp_field = _folded(stamp_field)
         self.changed = set(self.now) if before is None else fingerprints.changed(before, self.now)
 
     def matters(self, path: str, used: Collection[str]) -> bool:
@@ -56,6 +60,12 @@ class Row:
         return any(
             self.now.get(path, BLANK) != write.held[path] for path in others if self.matters(path, [EVERY_FIELD])
         )
+
+    def was_rekeyed_after(self, write: OwnWrite, key_field: str) -> bool:
+        """Only the reply tells a person's new key from the receiver's own spelling of the one that was sent."""
+        path = _folded(key_field)
+        now, held = self.now.get(path, BLANK), write.held.get(path, BLANK)
+        return BLANK not in (now, held) and now not in (held, write.sent.get(path))
 
     def _follows_from(self, writes: Sequence[OwnWrite], used: Collection[str], owed: Collection[str]) -> bool:
         last_write_of: dict[str, tuple[OwnWrite, Fingerprint]] = {}

@@ -21,7 +21,7 @@ class Writer:
         kind, config = step.traits, pairs.settings_of(step)
         assert issubclass(kind, SyncUpsert)
         named = {index: kind.key_and_id(config, row) for index, row in rows.items()}
-        self.step = step
+        self.step, self.key_field = step, kind.key_field(config)
         self.digests = {index: digest(storable(key)) if key else "" for index, (key, _id) in named.items()}
         self.rows = queries.written_rows(step.pk, set(self.digests.values()))
         self._find_by_id(

@@ -145,7 +145,9 @@ class EchoWatcher:
         if len(way.writers) > 1:
             unread.sort(key=lambda pair: pair[1].record_id)
         writes = [write for _writer, write in unread]
-        shown = 0 if may_have_crossed else row.explained_by(writes, way.fields, account.owed)
+        # No template need name the key field, so a row with a new key could pass for an echo of its old one.
+        is_rekeyed = any(row.was_rekeyed_after(write, writer.key_field) for writer, write in unread[-1:])
+        shown = 0 if may_have_crossed or is_rekeyed else row.explained_by(writes, way.fields, account.owed)
         if shown:
             news = News.NONE if row.was_edited_after(writes[shown - 1]) else News.ECHO
         elif unread or not row.before or any(row.matters(path, way.fields) for path in row.changed):
