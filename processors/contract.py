@@ -102,6 +102,8 @@ class Page:
     tokens: int = 0
     # Called in the transaction that stores the page, with the run's id and the number of duplicates.
     on_stored: Callable[[int, int], None] | None = None
+    # The next page is a further slice of the same reply. The run takes it too, or it would have to be fetched again.
+    more_in_hand: bool = False
 
 
 @dataclass

@@ -18,6 +18,8 @@ from storage.text import digest, dumps
 
 # Loops are noticed within this many pages; the position would otherwise grow with the list.
 REMEMBERED = 100
+# A long reply is stored this many rows at a time, since one transaction would keep other funnels from writing.
+SLICE_ROWS = 500
 
 
 class ListForm(SourceForm):
@@ -87,7 +89,11 @@ class PagedSource(PollingSource):
     def _pages(self, position: Data, settings: str, saved: Data) -> Iterator[Page]:
         cursor, seen = position.get("cursor"), position.get("seen", [])
         unit = position.get("unit") or uuid.uuid4().hex
+        begun = position.get("begun", {})
         while True:
+            # A reply that is only partly stored must not move `saved`, so its slices keep the place before it.
+            before = {"settings": settings, "saved": dict(saved)}
+            before |= {"cursor": cursor, "seen": seen, "unit": unit, "meta": self.meta}
             try:
                 fetched = self.fetch(cursor, saved)
             except Invalid:
@@ -95,8 +101,7 @@ class PagedSource(PollingSource):
                 if cursor is not None:
                     yield Page([], {"settings": settings, "saved": dict(saved)}, ends=unit)
                 raise
-            rows = [(arrival.key, arrival.data) for arrival in fetched.arrivals]
-            content = digest(fetched.part, dumps(rows)) if rows else ""
+            content = _content(fetched)
             # Each page leaves two digests: its cursor's and its content's.
             seen = [*seen, digest(dumps(cursor))][-2 * REMEMBERED :]
             if content and content in seen:
@@ -108,7 +113,11 @@ class PagedSource(PollingSource):
                 dates = {name: value for name, value in self.meta.items() if name != "date"}
                 for arrival in fetched.arrivals:
                     arrival.meta = {**arrival.meta, **dates}
-            cursor, seen = fetched.cursor, [*seen, content]
+            # If the reply has changed since it was begun, unread rows may have moved among those that were stored.
+            stored = begun["rows"] if begun.get("content") == content else 0
+            if stored or len(fetched.arrivals) > max(self.size, SLICE_ROWS):
+                yield from _slices(fetched, stored, content, before)
+            cursor, seen, begun = fetched.cursor, [*seen, content], {}
             page = Page(fetched.arrivals, {"settings": settings, "saved": dict(saved)}, warning=fetched.warning)
             page.tokens, page.problem = fetched.tokens, fetched.problem
             if cursor is None:
@@ -118,6 +127,23 @@ class PagedSource(PollingSource):
             page.unit = unit
             page.position |= {"cursor": cursor, "seen": seen, "unit": unit, "meta": self.meta}
             yield page
+
+
+def _content(fetched: Fetched) -> str:
+    """A digest of the rows, or nothing if there are none."""
+    rows = [(arrival.key, arrival.data) for arrival in fetched.arrivals]
+    return digest(fetched.part, dumps(rows)) if rows else ""
+
+
+def _slices(fetched: Fetched, stored: int, content: str, position: Data) -> Iterator[Page]:
+    """A page for each slice after the first `stored` rows, except the last slice, which is left in `fetched`."""
+    while len(fetched.arrivals) - stored > SLICE_ROWS:
+        arrivals = fetched.arrivals[stored : stored + SLICE_ROWS]
+        stored += SLICE_ROWS
+        reached = {**position, "begun": {"content": content, "rows": stored}}
+        yield Page(arrivals, reached, unit=position["unit"], tokens=fetched.tokens, more_in_hand=True)
+        fetched.tokens = 0
+    fetched.arrivals = fetched.arrivals[stored:]
 
 
 class SearchSource(PagedSource):

@@ -72,17 +72,26 @@ def _read_pages(job: Job, kind: PollingSource) -> None:
     room = job.room
     # Pages of equal size, so that the last one still fits into the run.
     pages = math.ceil(room / local_size(job))
+    in_hand = False
     for page in kind.read(job.progress.position, room // pages):
         # Where a unit ended, only the next page shows whether there is more. It is read again next time.
-        job.more_to_read = bool(job.seen) and (job.seen + len(page.arrivals) > room or job.must_stop())
+        job.more_to_read = bool(job.seen) and _must_end(job, page, room, in_hand)
         unit = page.unit or page.ends
         if job.more_to_read or not (_admit_deferred(job, kind, but_for=unit) and _store(job, kind, page)):
             job.more_to_read = True
             return
-        if page.unit and (job.seen + len(page.arrivals) > room or job.must_stop()):
+        in_hand = page.more_in_hand
+        if page.unit and _must_end(job, page, room, in_hand):
             job.more_to_read = True
             return
     job.more_to_read = not _admit_deferred(job, kind)
+
+
+def _must_end(job: Job, page: Page, room: int, in_hand: bool) -> bool:
+    """Whether the run ends rather than take a page as large as this. It finishes a reply that it has begun."""
+    if in_hand:
+        return job.lease.should_stop
+    return job.seen + len(page.arrivals) > room or job.must_stop()
 
 
 def _store(job: Job, kind: PollingSource, page: Page) -> bool:
