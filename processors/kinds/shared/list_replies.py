@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,12 @@ from processors.contract import Arrival
 from processors.failures import Broken
 from processors.files import encodings, reader
 from processors.files.base import Empty, Options, Unreadable
-from processors.http import Reply, XmlReply
+from processors.http import MEGABYTE, Reply, XmlReply
 from processors.kinds.shared import http_calls, xml_replies
 from processors.services.base import Service
 
+# A feed has no pages, so it needs more room than other replies. It is held in memory whole while it is stored.
+LARGEST_REPLY = 50 * MEGABYTE
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*)')
 _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 
@@ -75,8 +78,18 @@ def _arrival(row: Any) -> Arrival:
 
 def _no_list(content: Any, items: str, service: Service) -> Broken:
     problem = _("The reply has no list at “%(items)s”: correct the setting items. It holds: %(names)s.")
-    names = ", ".join(_outline(content)[:20])
+    # The lists come first, since they may lie deeper than the outline goes.
+    names = ", ".join(list(dict.fromkeys([*_lists(content), *_outline(content)]))[:20])
     return Broken(service.redact(problem % {"items": items, "names": names}))
+
+
+def _lists(content: Any, prefix: str = "") -> Iterator[str]:
+    """The paths of the lists in a reply, but for those inside another list."""
+    for name, inner in content.items() if isinstance(content, dict) else ():
+        if isinstance(inner, list):
+            yield f"{prefix}{name}"
+        else:
+            yield from _lists(inner, f"{prefix}{name}.")
 
 
 def _outline(content: Any, prefix: str = "") -> list[str]:

@@ -11,6 +11,8 @@ from processors.templates import as_text
 
 # By the root's name, where a feed has its entries: RSS 2, Atom and RSS 1.
 FEEDS = {"rss": "rss.channel.item", "feed": "feed.entry", "rdf:RDF": "rdf:RDF.item"}
+# The same for a shop's catalogue in YML, whose offers have ids as other rows do.
+_CATALOGUES = {"yml_catalog": "yml_catalog.shop.offers.offer"}
 _KEYS = ("id", "@id")
 _FEED_KEYS = ("guid", "id", "@rdf:about", "link")
 
@@ -18,7 +20,7 @@ _FEED_KEYS = ("guid", "id", "@rdf:about", "link")
 def rows(document: Data, items: str) -> Any:
     """The elements at `items`, or MISSING if that is not where the rows are."""
     [(root, inner)] = document.items()
-    items = items or FEEDS.get(root, "")
+    items = items or FEEDS.get(root) or _CATALOGUES.get(root, "")
     if not items:
         # A root that holds elements of one name, and nothing else, is the list.
         children = list(_children(inner).values())
