@@ -5,7 +5,20 @@ import re
 from processors import stored_errors
 
 LONGEST = 200
-_PARTICULARS = re.compile(r"(?<=: )“[^”]*”|(?<=^HTTP \d{3}):.*|(?<!HTTP )\b\d[\d.,]*\b", re.DOTALL)
+# One level of quotes may stand inside another, as in a company's name.
+_QUOTED = "“(?:[^“”]|“[^“”]*”)*”"
+# Names of fields and columns are quoted too, and belong to the cause. Only the words around them tell a value.
+_BEFORE_A_VALUE = (": ", "cannot hold ", "would become ", "an id, not ", "The amount ", "The version ", "The date ")
+_AFTER_A_VALUE = (" is not ", " is too long ", " can be read ", " cannot be part ")
+_PATTERNS = (
+    *(f"(?<={words}){_QUOTED}" for words in _BEFORE_A_VALUE),
+    *(f"^{_QUOTED}(?={words})" for words in _AFTER_A_VALUE),
+    # The text that `float` or `int` refused in a python step.
+    r"(?:(?<=to float: )|(?<=base 10: ))['\"].*",
+    r"(?<=^HTTP \d{3}):.*",
+    r"(?<!HTTP )\b\d[\d.,]*\b",
+)
+_PARTICULARS = re.compile("|".join(_PATTERNS), re.DOTALL)
 
 
 def of(error: str) -> str:
