@@ -143,5 +143,7 @@ def _failure(error: MontyError) -> Failure:
         problem = too_long
     elif problem.startswith("MemoryError"):
         problem = _("The code needed more than %(limit)d MB.") % {"limit": MEGABYTES}
+    elif problem == "decimal.InvalidOperation: [<class 'decimal.ConversionSyntax'>]":
+        problem = _("Decimal was given text that is not a number, such as an empty field or a number with a comma.")
     lines = [frame.line for frame in error.traceback() if frame.filename == _CODE_FILE]
     return Invalid(at_line(problem, lines[-1] if lines else None))

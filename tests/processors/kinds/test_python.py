@@ -198,6 +198,7 @@ def test_dates_are_written_as_text_in_the_funnels_zone(sluice, clock):
         ("x = 1\n{'a': 'x' * 10**9}", "Line 2: The code needed more than 64 MB."),
         ("def f():\n    return f()\nf()", "Line 2: RecursionError"),
         ("raise ValueError('No price.')\nrecord", "Line 1: ValueError: No price."),
+        ("from decimal import Decimal\n{'a': Decimal('1,5')}", "Line 2: Decimal was given text that is not a number"),
     ],
 )
 def test_a_wrong_result_is_refused_by_name(run, code, problem):
