@@ -17,12 +17,14 @@ from reliability.delivery import rate_limits, retries
 from reliability.delivery.calls import as_result
 from reliability.two_way import reading as two_way
 from scheduling.engine import handling, settling, walk
-from scheduling.engine.batches import LOCAL_BATCH, LONG_BATCH, local_size
+from scheduling.engine.batches import LONG_BATCH, local_size
 from scheduling.engine.job import Job
 from storage import turns
 from storage.text import storable
 
 LONGEST_LOG = 4000
+# Deferred rows are admitted with nothing to do in between, so other funnels can write only between these batches.
+DEFERRED_BATCH = 500
 
 
 def read(job: Job, kind: PollingSource) -> None:
@@ -81,6 +83,8 @@ def _read_pages(job: Job, kind: PollingSource) -> None:
             job.more_to_read = True
             return
         in_hand = page.more_in_hand
+        if in_hand:
+            turns.leave_a_gap()
         if page.unit and _must_end(job, page, room, in_hand):
             job.more_to_read = True
             return
@@ -120,13 +124,14 @@ def _admit_deferred(job: Job, kind: PollingSource, but_for: str | None = None) -
     """Admit the rows that waited for the end of a unit which is no longer being read. False if it had to stop."""
     for unit in job.deferred_units - {but_for}:
         while unit in job.deferred_units:
-            with job.lease.fenced():
+            turns.leave_a_gap()
+            with turns.patient(), job.lease.fenced():
                 if job.lease.should_stop:
                     return False
-                arrivals = deferred.take(job.processor, unit, LOCAL_BATCH)
+                arrivals = deferred.take(job.processor, unit, DEFERRED_BATCH)
                 _admit(job, kind, Page(arrivals, {}, ends=unit))
                 job.save_counters()
-            if len(arrivals) < LOCAL_BATCH:
+            if len(arrivals) < DEFERRED_BATCH:
                 job.deferred_units.remove(unit)
     return True
 

@@ -2,9 +2,11 @@
 
 import pytest
 
+from funnels import deferred
 from funnels.models import Progress, Record
 from processors import paging
 from scheduling.engine import reading
+from storage import turns
 from tests.driver import SAVE
 from tests.fakes.server import Answer, FakeServer
 
@@ -98,3 +100,21 @@ def test_a_catalogue_gives_its_offers_with_no_setting(sluice, supplier, ids):
 def test_a_wrong_items_is_told_where_the_lists_are(sluice, supplier):
     load(sluice, supplier, items="offers.offer")
     assert "It holds: yml_catalog.shop.offers.offer," in sluice.run(status=1)
+
+
+def test_rows_that_changed_back_are_admitted_in_batches_that_wait_their_turn(sluice, supplier, monkeypatch):
+    monkeypatch.setattr(reading, "DEFERRED_BATCH", 2)
+    load(sluice, supplier)
+    first, taken, take = supplier.feed, [], deferred.take
+
+    def noting(*arguments):
+        rows = take(*arguments)
+        taken.append((len(rows), turns._writer.is_patient))
+        return rows
+
+    monkeypatch.setattr(deferred, "take", noting)
+    for feed in (first, first.replace("<at>", "<at>new "), first):
+        supplier.feed = feed
+        sluice.run()
+    assert taken == [(2, True), (2, True), (0, True)]
+    assert sorted(row["at"] for row in sluice.table()) == list("12345")
