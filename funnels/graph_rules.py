@@ -53,7 +53,12 @@ def _check_for_loops(graph: Graph) -> None:
 
 
 def warnings(graph: Graph) -> list[str]:
-    return [*_shared_keys(graph), *_fields_in_keys(graph), *_unused_replies(graph)]
+    return [*_shared_keys(graph), *_fields_in_keys(graph), *_unused_replies(graph), *_about_settings(graph)]
+
+
+def _about_settings(graph: Graph) -> list[str]:
+    steps = graph.processors.values()
+    return [f"{step.name}: {said}" for step in steps for said in step.traits.settings_warnings(step.config)]
 
 
 def _unused_replies(graph: Graph) -> list[str]:

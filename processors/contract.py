@@ -187,6 +187,11 @@ class Kind:
         return summaries.titled(cls.title, *details)
 
     @classmethod
+    def settings_warnings(cls, config: dict[str, Any]) -> list[str]:
+        """About settings that are allowed, but are unlikely to do what was meant. `config` lacks the defaults."""
+        return []
+
+    @classmethod
     def on_save(cls, config: dict[str, Any]) -> dict[str, Any]:
         """Called in the transaction that saves a step. Returns the settings to store, which it may add to."""
         return config

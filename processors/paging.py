@@ -92,7 +92,7 @@ class PagedSource(PollingSource):
         begun = position.get("begun", {})
         while True:
             # A reply that is only partly stored must not move `saved`, so its slices keep the place before it.
-            before = {"settings": settings, "saved": dict(saved)}
+            before: Data = {"settings": settings, "saved": dict(saved)}
             before |= {"cursor": cursor, "seen": seen, "unit": unit, "meta": self.meta}
             try:
                 fetched = self.fetch(cursor, saved)

@@ -59,7 +59,7 @@ class WeekdaysField(forms.MultipleChoiceField):
 
 def _needing_calendar(skips_holidays: bool, funnel: Funnel) -> bool:
     if skips_holidays and funnel.calendar.is_empty:
-        raise ValidationError(_("The funnel has no holidays to skip. Name a country under `holidays` in its passport."))
+        raise ValidationError(_("The funnel has no holidays to skip. Name a country for them in its passport."))
     return skips_holidays
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
@@ -37,6 +38,12 @@ class Dedupe(LocalStep):
     summary_fields = ("by", "within")
     instant = True
     key_settings = ("by",)
+
+    @classmethod
+    def settings_warnings(cls, config: dict[str, Any]) -> list[str]:
+        if config.get("within") and not spans.parse(config["within"]):
+            return [str(_("A time of zero counts as none, so repeats are dropped for 400 days."))]
+        return []
 
     def handle(self, item: Item) -> Outcome:
         # Rendered here too, so that a missing field fails this record and not the batch.

@@ -226,7 +226,10 @@ class HttpList(PagedSource, SyncSource):
         own = http_calls.headers_for(Item({}, meta), config["headers"])
         if config["format"] == "csv":
             own = headers.merged({"Accept": "text/csv, */*;q=0.8"}, service.headers, own)
-        options = {"headers": own} if body is None else http_calls.Body.of("json", "", own, service).options(body, own)
+        options: dict[str, Any] = {"headers": own}
+        if body is not None:
+            options = http_calls.Body.of("json", "", own, service).options(body, own)
+        options["limit"] = list_replies.LARGEST_REPLY
         is_xml = config["format"] == "xml"
         return service.call(config["method"], _without(path, *query), query=query, reads=True, xml=is_xml, **options)
 

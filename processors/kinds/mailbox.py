@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import date
 from fnmatch import fnmatchcase
 from itertools import chain, islice
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -56,18 +57,6 @@ class MailboxForm(ReaderForm, SourceForm):
         label=_("Since"), required=False, help_text=_("A date such as 2027-03-01. Mail received before it is left.")
     )
 
-    def clean_attachments(self) -> str:
-        pattern: str = self.cleaned_data["attachments"]
-        # A run would use the mails up, and queue each file with no way to send it on.
-        if pattern.casefold().rstrip("*").endswith(WITHOUT_ROWS):
-            raise ValidationError(
-                _(
-                    "Such files have no rows to read. To send them on whole, leave this empty, tick “Keep files”, "
-                    "and split the list attachments in the next step."
-                )
-            )
-        return pattern
-
     def clean_since(self) -> str:
         since = self.cleaned_data["since"]
         try:
@@ -113,6 +102,17 @@ class Mailbox(PollingSource):
     form = MailboxForm
     summary_fields = ("connection", "folder")
     context: Context[imap.Imap]
+
+    @classmethod
+    def settings_warnings(cls, config: dict[str, Any]) -> list[str]:
+        # A run would use the mails up, and queue each file with no way to send it on.
+        if not config.get("attachments", "").casefold().rstrip("*").endswith(WITHOUT_ROWS):
+            return []
+        said = gettext(
+            "Files such as %(pattern)s have no rows to read. To send them on whole, leave the attachments' pattern "
+            "empty, tick “Keep files”, and split the list attachments in the next step."
+        )
+        return [said % {"pattern": config["attachments"]}]
 
     def read(self, position: Data, size: int) -> Iterator[Page]:
         """The position has the last `uid`, finished mails' `marks` and `ids`, and a half-read one's `taken`."""

@@ -4,7 +4,8 @@ import pytest
 
 from funnels import deferred
 from funnels.models import Progress, Record
-from processors import paging
+from processors import http, paging
+from processors.kinds.shared import list_replies
 from scheduling.engine import reading
 from storage import turns
 from tests.driver import SAVE
@@ -118,3 +119,12 @@ def test_rows_that_changed_back_are_admitted_in_batches_that_wait_their_turn(slu
         sluice.run()
     assert taken == [(2, True), (2, True), (0, True)]
     assert sorted(row["at"] for row in sluice.table()) == list("12345")
+
+
+def test_a_list_has_its_own_limit_on_a_reply(sluice, supplier, monkeypatch):
+    monkeypatch.setattr(http, "REPLY_LIMIT", 10)
+    load(sluice, supplier)
+    sluice.run()
+    assert keys() == "12345"
+    monkeypatch.setattr(list_replies, "LARGEST_REPLY", 10)
+    assert "The reply is over" in sluice.run(status=1)

@@ -4,7 +4,7 @@ import pytest
 
 from funnels.models import Progress, Record
 from processors.contract import Arrival
-from processors.kinds.mailbox import Mailbox, MailboxForm
+from processors.kinds.mailbox import Mailbox
 from processors.net.received_mail import Letter
 from tests.fakes.imap import FakeImap, letter
 from tests.processors.kinds.test_mailbox import load
@@ -67,6 +67,6 @@ def test_mails_that_share_a_message_id_do_not_replace_each_other(sluice, imap):
     assert Record.objects.earliest("id").key == "1@example.com"
 
 
-@pytest.mark.parametrize(("pattern", "is_refused"), [("*.pdf", True), ("Bill*.PDF*", True), ("pdf*.csv", False)])
-def test_a_pattern_for_files_with_no_rows_is_refused(db, pattern, is_refused):
-    assert ("Keep files" in str(MailboxForm({"attachments": pattern}).errors.get("attachments"))) == is_refused
+@pytest.mark.parametrize(("pattern", "warns"), [("*.pdf", True), ("Bill*.PDF*", True), ("pdf*.csv", False)])
+def test_a_pattern_for_files_with_no_rows_gets_a_warning(pattern, warns):
+    assert ("Keep files" in str(Mailbox.settings_warnings({"attachments": pattern}))) == warns

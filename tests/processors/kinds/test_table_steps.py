@@ -1,12 +1,14 @@
 """lookup, dedupe, split, and tax numbers."""
 
+import json
+
 import pytest
 
 from processors.failures import Invalid
 from processors.models import Table
 from processors.values import cleaners
 from scheduling.actions import rows as row_actions
-from tests.driver import DEAL, FORM, PING, SAVE, step
+from tests.driver import DEAL, FORM, PING, SAVE, funnel_document, step
 
 LOOKUP = {"name": "find", "kind": "lookup", "config": {"table": "managers", "value": "{{ region }}"}}
 DEDUPE = {"name": "once", "kind": "dedupe", "config": {"by": "{{ phone }}", "within": "1d"}}
@@ -104,3 +106,9 @@ def test_lookup_says_when_no_row_has_its_column(sluice, managers, if_missing):
     sluice.load(FORM, step(LOOKUP, {"column": "phoen", "if_missing": if_missing}), SAVE)
     send(sluice, {"id": 1, "region": "+79000000001"})
     assert "No row of the table managers has a value in “phoen”." in sluice.command("trace", "leads", "1")
+
+
+@pytest.mark.parametrize(("within", "warns"), [("0s", True), ("", False), ("1s", False)])
+def test_an_import_warns_that_a_period_of_zero_is_the_longest(sluice, within, warns):
+    said = sluice.load_text(json.dumps(funnel_document(FORM, step(DEDUPE, {"within": within}))))
+    assert ("once: A time of zero counts as none" in said) == warns
