@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from funnels import amounts, earlier_keys, identity, queries, repeats, transitions
+from funnels import amounts, earlier_keys, identity, misread, queries, repeats, transitions
 from funnels.models import DayTotal, Packet, Processor, Record, SeenDelivery
 from funnels.parcels import Parcel, item_of
 from funnels.queries import Revision
@@ -126,11 +126,12 @@ class _Admission:
     def __init__(
         self, source: Processor, arrivals: Sequence[Arrival], landing: Landing, watcher: Watcher | None
     ) -> None:
-        self.source, self.funnel, self.arrivals, self.landing = source, source.funnel, arrivals, landing
+        self.source, self.funnel, self.landing = source, source.funnel, landing
         self.now, self.zone = timezone.now(), source.funnel.zone
         self.today = self.funnel.day(self.now)
         self.day = self.today.isoformat()
         self.rules = repeats.Rules(source, self.now)
+        self.arrivals = arrivals = misread.with_problems(source, arrivals, self.rules)
         self.identities = [identity.identify(arrival, source.config, self.zone) for arrival in arrivals]
         self.hashes = [Record.hash_of(self.funnel.pk, each.key) for each in self.identities]
         self.readings = {index: self._readings(each) for index, each in enumerate(arrivals) if each.earlier_readings}

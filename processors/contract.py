@@ -84,6 +84,8 @@ class Arrival:
     delivery: str = ""
     # What an earlier release, or other settings, made of the same thing. It is a duplicate if one of them is.
     earlier_readings: Sequence[Data] = ()
+    # What 0.1.0 made of the same row, where that lacked something. If it has arrived so, it is queued for a person.
+    misread_as: Data | None = None
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from itertools import chain, dropwhile, islice, zip_longest
 from django.utils.translation import gettext as _
 
 from processors.files import columns, empty_cells, header_rows, headers, totals
-from processors.files.base import Blank, Empty, Number, Options, Row, Unreadable, in_row
+from processors.files.base import Blank, Covered, Empty, Number, Options, Row, Unreadable, in_row
 from processors.paths import Data, fold
 
 # A record's fields, what is wrong with it, and the cursor after it, which starts with its row number.
@@ -23,12 +23,18 @@ _UNIT = re.compile(
 )
 
 
+class ReadAnew(Data):
+    """The fields of a row that 0.1.0 read differently, since it knew no merged cells and no header of several rows."""
+
+    misread_as: Data
+
+
 def survey(all_rows: Callable[[], Iterator[Row]], options: Options, start: int, *, typed: bool = False) -> Data:
     """Go through the rows, which begin at the place `start`, and say how to read them.
 
     If they are `typed`, some cells may be a `Number`, which says nothing of how the others are spelled.
     """
-    header, heading, rows = _header(all_rows(), options)
+    header, main_row, heading, rows = _header(all_rows(), options)
     cursor = [heading[-1][0], heading[-1][3]] if heading else [0, start]
     if len(header) > _WIDEST:
         raise Unreadable(_("Row %(row)d has over %(most)d columns.") % {"row": cursor[0], "most": _WIDEST})
@@ -48,6 +54,7 @@ def survey(all_rows: Callable[[], Iterator[Row]], options: Options, start: int, 
         "start": cursor,
         "header": header,
         "header_rows": [row[1] for row in heading] if len(heading) > 1 else [],
+        "main_row": main_row if main_row != header else [],
         "names": names,
         "typed": typed,
         "as_typed": [index for index, name in enumerate(names) if fold(name) in as_typed],
@@ -90,7 +97,9 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
         if number in not_records:
             problem = problem or _("This looks like the table's units or totals, not like a record.")
         # A sheet may have empty cells in which a person sees something.
+        covered = []
         if layout.get("unseen"):
+            covered = [index for index, cell in enumerate(cells) if isinstance(cell, Covered)]
             problem = problem or empty_cells.complete(cells, layout)
             if not any(cells):
                 continue
@@ -106,11 +115,25 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
         for name in unnamed:
             if not data[name]:
                 del data[name]
+        if (covered or layout.get("main_row")) and not problem:
+            data = ReadAnew(data)
+            data.misread_as = _as_released(cells, covered, layout.get("main_row") or header)
         yield data, problem, [number, end]
 
 
-def _header(rows: Iterator[Row], options: Options) -> tuple[list[str], list[Row], Iterator[Row]]:
-    """The header's cells, the rows that it takes up, and the rows below it."""
+def misreading(data: Data) -> Data | None:
+    return data.misread_as if isinstance(data, ReadAnew) and data.misread_as != data else None
+
+
+def _as_released(cells: Sequence[str], covered: Sequence[int], header: Sequence[str]) -> Data:
+    """Stored records have the hash of this reading, so it must not change."""
+    values = ["" if index in covered else str(cell) for index, cell in enumerate(cells)]
+    fields = zip(headers.names(header), header, values, strict=False)
+    return {name: value for name, title, value in fields if value or title or not any(header)}
+
+
+def _header(rows: Iterator[Row], options: Options) -> tuple[list[str], list[str], list[Row], Iterator[Row]]:
+    """The header's cells, those of its main row alone, the rows that it takes up, and the rows below it."""
     rows = dropwhile(lambda row: not any(row[1]), rows)
     if not (first := next(rows, None)):
         raise Empty(_("The file is empty."))
@@ -119,7 +142,7 @@ def _header(rows: Iterator[Row], options: Options) -> tuple[list[str], list[Row]
     whole_sample = list(islice(rows, headers.SAMPLE))
     sample = [row for row in whole_sample if any(row[1])]
     if stated == 0:
-        return [""] * max(headers.extent(row[1]) for row in sample), [], chain(whole_sample, rows)
+        return [""] * max(headers.extent(row[1]) for row in sample), [], [], chain(whole_sample, rows)
     if stated and (not sample or sample[0][0] != stated):
         raise Unreadable(_("Row %(row)d is empty, but `header_row` points to it.") % {"row": stated})
     index = 0 if stated else headers.find(sample)
@@ -135,7 +158,7 @@ def _header(rows: Iterator[Row], options: Options) -> tuple[list[str], list[Row]
         problem = _("A formula has no saved result. Open the file in a spreadsheet, and save it.")
     if problem:
         raise Unreadable(_("Row %(row)d, the header: %(problem)s") % {"row": number, "problem": problem})
-    return cells, heading, chain((row for row in whole_sample if row[0] > number), rows)
+    return cells, sample[index][1], heading, chain((row for row in whole_sample if row[0] > number), rows)
 
 
 def _matcher(heading: Sequence[Sequence[str]]) -> Callable[[Sequence[str]], bool]:

@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy
 
 from processors import xml_data
 from processors.contract import Arrival
-from processors.files import formats
+from processors.files import formats, grid
 from processors.files.base import LARGEST_FILE, MEGABYTE, Options, Unreadable, shown
 from processors.paths import Data
 
@@ -70,7 +70,7 @@ def read(
     mark = xml_data.MARK if layout["format"] == "xml_document" else {}
     for data, problem, after in _module(layout["format"]).read(stream, layout, cursor or layout["start"]):
         meta = {"file": name, "row": after[0], **mark}
-        yield Arrival(data, "", meta, problem and f"{name}: {problem}"), after
+        yield Arrival(data, "", meta, problem and f"{name}: {problem}", misread_as=grid.misreading(data)), after
 
 
 def pages(

@@ -28,7 +28,10 @@ def arrivals(api: SheetApi, options: Options) -> list[Arrival]:
         raise Broken(error) from None
     below = (row for row in _rows(*views) if row[0] > layout["start"][0])
     found = grid.records(below, {**layout, "unseen": True})
-    return [Arrival(data, meta={"row": place[0]}, problem=problem) for data, problem, place in found]
+    return [
+        Arrival(data, meta={"row": place[0]}, problem=problem, misread_as=grid.misreading(data))
+        for data, problem, place in found
+    ]
 
 
 def _views(api: SheetApi) -> tuple[Grid, Grid, Grid]:
