@@ -1,6 +1,10 @@
 """The SQL kinds against a firm's database on this host, with TLS and durable commits. Measures are as in `measures`."""
 
+import statistics
+import time
+
 from tests.benchmarks import leads
+from tests.benchmarks.isolation import load_webhook, post_json
 from tests.fakes.databases import RUNNING, FirmsDatabase
 
 ROWS = 20_000
@@ -11,23 +15,26 @@ TABLE = """CREATE TABLE leads (
 )"""
 
 
-def _measure(site, kind):
-    # The workers must be let through to loopback.
+def _allow_loopback(site):
     site.stop()
     site.env["SLUICE_ALLOWED_NETWORKS"] = "127.0.0.0/8"
     site.start()
+
+
+def _write(table, columns):
+    config = {"connection": "erp", "table": table, "key_column": "external_id", "columns": columns}
+    return {"name": "db", "kind": "sql_upsert", "config": config}
+
+
+def _measure(site, kind):
+    _allow_loopback(site)
     with RUNNING[kind](durable=True) as server:
         erp = FirmsDatabase(**server)
         erp.run(TABLE)
         connections, figures = erp.connections(writes=True), {}
         columns = {name: f"{{{{ {name} }}}}" for name in leads.lead(0) if name != "id"}
         for slug, mark in (("inserted", "new"), ("updated", "changed")):
-            config = {
-                "table": "leads",
-                "key_column": "external_id",
-                "columns": columns | {"name": f"{mark} {{{{ id }}}}"},
-            }
-            write = {"name": "db", "kind": "sql_upsert", "config": {"connection": "erp", **config}}
+            write = _write("leads", columns | {"name": f"{mark} {{{{ id }}}}"})
             site.load_file(slug, ROWS, [write], connections=connections)
             before = site.cpu_seconds()
             figures[f"{slug} a second"] = ROWS / site.run(slug)
@@ -57,4 +64,40 @@ def to_mariadb(site):
     return _measure(site, "mysql")
 
 
-MEASURES = {to_postgres: 3, to_mariadb: 3}
+def leads_beside_a_feed(site, rows=50_000):
+    """Three leads a second are assigned in turn and written to the firm's database, while a feed goes there too."""
+    _allow_loopback(site)
+    with RUNNING["postgres"](durable=True) as server:
+        erp = FirmsDatabase(**server)
+        erp.run(TABLE)
+        erp.run("CREATE TABLE assigned (external_id varchar(20) UNIQUE, manager text)")
+        connections = erp.connections(writes=True)
+        assign = {"name": "turn", "kind": "assign", "config": {"among": ["ann", "bo"], "save_as": "manager"}}
+        write = _write("assigned", {"manager": "{{ manager }}"})
+        path = load_webhook(site, "site", assign, write, connections=connections)
+        columns = {name: f"{{{{ {name} }}}}" for name in leads.lead(0) if name != "id"}
+        site.load_file("feed", rows, [_write("leads", columns)], connections=connections)
+
+        def lead_seconds(number):
+            began = time.perf_counter()
+            post_json(site, path, {"id": number})
+            while not erp.run(f"SELECT 1 FROM assigned WHERE external_id = '{number}'"):
+                assert time.perf_counter() - began < 120
+                time.sleep(0.02)
+            return time.perf_counter() - began
+
+        # The first finds its worker cold.
+        lead_seconds(0)
+        site.inside("run_funnels", "feed")
+        times = []
+        while site.is_busy("feed"):
+            times.append(lead_seconds(len(times) + 1))
+            time.sleep(max(0, 1 / 3 - times[-1]))
+        assert erp.run("SELECT count(*) FROM leads") == [(rows,)]
+        shares = [share for (share,) in erp.run("SELECT count(*) FROM assigned GROUP BY manager")]
+        assert (len(shares), max(shares) - min(shares) <= 1) == (2, True)
+        erp.line.close()
+    return {"median lead, s": statistics.median(times), "slowest lead, s": max(times), "leads": len(times)}
+
+
+MEASURES = {to_postgres: 3, to_mariadb: 3, leads_beside_a_feed: 1}

@@ -91,7 +91,8 @@ def test_a_commit_whose_answer_is_lost_sends_nothing_twice(proxy, sluice, crm, c
     assert "gone silent" in caplog.text
     arrived = [event["id"] for event in crm.events]
     assert len(arrived) == len(set(arrived)) == 2 - len(sluice.queue())
-    assert len(arrived) == max(calls_before, 1)
+    # The two starts may have shared the commit whose answer was lost.
+    assert len(arrived) in ((2,) if calls_before else (0, 1))
 
 
 def test_twenty_calls_at_once_open_no_connection(proxy, sluice, crm, monkeypatch):
