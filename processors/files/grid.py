@@ -82,6 +82,8 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
     unnamed = [name for name, cell in zip(names, header, strict=True) if not cell] if any(header) else []
     rewriters = [(index, columns.rewriter(kind, spelling)) for index, kind, spelling in layout["rewrite"]]
     repeats_header = _matcher(layout.get("header_rows") or [header])
+    released_header = layout.get("main_row") or header
+    released_names = headers.names(released_header)
     for number, cells, problem, end in rows:
         closes_code_fence = cells[0] == "```" and not any(cells[1:])
         if closes_code_fence or repeats_header(cells):
@@ -117,7 +119,7 @@ def records(rows: Iterator[Row], layout: Data) -> Iterator[Record]:
                 del data[name]
         if (covered or layout.get("main_row")) and not problem:
             data = ReadAnew(data)
-            data.misread_as = _as_released(cells, covered, layout.get("main_row") or header)
+            data.misread_as = _as_released(cells, covered, released_header, released_names)
         yield data, problem, [number, end]
 
 
@@ -125,10 +127,10 @@ def misreading(data: Data) -> Data | None:
     return data.misread_as if isinstance(data, ReadAnew) and data.misread_as != data else None
 
 
-def _as_released(cells: Sequence[str], covered: Sequence[int], header: Sequence[str]) -> Data:
+def _as_released(cells: Sequence[str], covered: Sequence[int], header: Sequence[str], names: Sequence[str]) -> Data:
     """Stored records have the hash of this reading, so it must not change."""
     values = ["" if index in covered else str(cell) for index, cell in enumerate(cells)]
-    fields = zip(headers.names(header), header, values, strict=False)
+    fields = zip(names, header, values, strict=False)
     return {name: value for name, title, value in fields if value or title or not any(header)}
 
 

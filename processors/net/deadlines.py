@@ -2,10 +2,11 @@
 
 import math
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 
@@ -24,6 +25,13 @@ def after(seconds: float, cut: Callable[[], None]) -> Iterator[None]:
     finally:
         with keeper.changed:
             keeper.pending.pop(token, None)
+
+
+def shut(opened: socket.socket | None) -> None:
+    """Wakes whoever waits on it. A TLS socket's own `shutdown` would take its encryption away from under that read."""
+    if opened:
+        with suppress(OSError):
+            socket.socket.shutdown(opened, socket.SHUT_RDWR)
 
 
 class _Keeper:

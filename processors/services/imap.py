@@ -54,16 +54,12 @@ class _Client(imaplib.IMAP4):
         return routes.tls_context(self.route.ca_certificate).wrap_socket(opened, server_hostname=self.host)
 
     def _command_complete(self, name: str, tag: bytes) -> Any:
-        with deadlines.after(self._command_seconds(), self._cut):
+        with deadlines.after(self._command_seconds(), lambda: deadlines.shut(self.sock)):
             return super()._command_complete(name, tag)  # type: ignore[misc]
 
     def _command_seconds(self) -> float:
         is_long = self.route.timeout > long_calls.USUAL_SECONDS
         return max(COMMAND_SECONDS, self.route.timeout) if is_long else COMMAND_SECONDS
-
-    def _cut(self) -> None:
-        with suppress(OSError):
-            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
 
 
 class Folder:

@@ -45,13 +45,8 @@ class _Plain(smtplib.SMTP):
 
     def getreply(self) -> tuple[int, bytes]:
         # The socket's timeout starts anew with each byte, so a reply that drips would hold the worker for ever.
-        with deadlines.after(self.timeout, self._cut):
+        with deadlines.after(self.timeout, lambda: deadlines.shut(self.sock)):
             return super().getreply()
-
-    def _cut(self) -> None:
-        if opened := self.sock:
-            with suppress(OSError):
-                socket.socket.shutdown(opened, socket.SHUT_RDWR)
 
 
 class _Encrypted(smtplib.SMTP_SSL, _Plain):
