@@ -5,6 +5,7 @@ import resource
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from urllib.error import HTTPError
@@ -75,15 +76,17 @@ def test_the_promises_hold_while_workers_are_killed_and_the_crm_fails(sluice, tm
 
 @pytest.fixture
 def network():
-    with ExitStack() as stack:
+    with ThreadPoolExecutor(1) as outside, ExitStack() as stack:
+        # Its thread is started first, and so stays in the machine's network.
+        before = outside.submit(socket.if_nameindex).result()
         try:
             made = stack.enter_context(Network())
         except NoNamespaces as cause:
             pytest.skip(str(cause))
+        assert outside.submit(socket.if_nameindex).result() == before
         yield made
-    left = ip("netns", "list") + ip("link", "show")
-    for each in made.namespaces:
-        assert not [name for name in (each.name, each.to_database.name, each.to_receiver.name) if name in left]
+    assert socket.if_nameindex() == before
+    assert not [each.name for each in made.namespaces if each.name in ip("netns", "list")]
 
 
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="it starts its own PostgreSQL, so once is enough")

@@ -33,7 +33,12 @@ def page(sluice, admin, live_server, client, browser):
     context.add_cookies([{"name": "sessionid", "value": client.cookies["sessionid"].value, "url": live_server.url}])
     context.set_default_timeout(15_000)
     opened, errors = context.new_page(), []
-    opened.on("console", lambda message: message.type == "error" and errors.append(message.text))
+
+    def note(message):
+        if message.type == "error":
+            errors.append(f"{message.text} ({message.location['url']})")
+
+    opened.on("console", note)
     opened.on("pageerror", lambda error: errors.append(str(error)))
     yield opened
     context.close()

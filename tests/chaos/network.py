@@ -1,17 +1,20 @@
 """Hosts in network namespaces, each with one link to the database and another to the receiver."""
 
-import json
+import ctypes
 import os
 import secrets
 import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from ipaddress import ip_network
 
 IP = shutil.which("ip") or shutil.which("ip", path="/usr/sbin:/sbin")
 # No interface has this hardware address, so the other end of a link discards a frame that is sent to it.
 NOBODY = "02:00:00:00:00:01"
+ADDRESSES = ip_network("10.213.0.0/28")
+CLONE_NEWNET = 0x40000000
+LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class NoNamespaces(Exception):
@@ -65,7 +68,11 @@ class Namespace:
 
 
 class Network:
-    """Two namespaces, made on entry and removed on exit. They have no route to anything but their links."""
+    """Two hosts, made on entry and removed on exit. They have no route to anything but their links.
+
+    Meanwhile the calling thread, and all that it starts, is in a third namespace. So the machine's own network never
+    changes, which would make every Chromium on it drop the requests that it has under way.
+    """
 
     def __enter__(self):
         if os.getuid() != 0:
@@ -84,7 +91,8 @@ class Network:
         self._undo.close()
 
     def _build(self):
-        mark, subnets = secrets.token_hex(3), _unused_block().subnets(new_prefix=30)
+        self._undo.enter_context(_away_from_the_machines_network())
+        mark, subnets = secrets.token_hex(3), ADDRESSES.subnets(new_prefix=30)
         self.namespaces = []
         for letter in "ab":
             name = f"sluice-chaos-{mark}-{letter}"
@@ -93,7 +101,6 @@ class Network:
             ip("netns", "add", name)
             links = [Link(name, f"sl{mark}{letter}-{use}", *map(str, next(subnets).hosts())) for use in ("db", "crm")]
             for link in links:
-                self._undo.callback(ip, "link", "delete", link.name, check=False)
                 link.lay()
             self.namespaces.append(Namespace(name, *links))
         # A connection has one address for all hosts.
@@ -102,12 +109,14 @@ class Network:
             ip("-n", each.name, "route", "add", self.receiver_address, "via", each.to_receiver.near)
 
 
-def _unused_block():
-    """Sixteen private addresses that no route covers. Chosen at random, since runs may start side by side."""
-    routes = json.loads(ip("-4", "-json", "route", "show", "table", "all"))
-    taken = [ip_network(route["dst"]) for route in routes if route["dst"] != "default"]
-    for private in map(ip_network, ("10.213.0.0/16", "172.29.0.0/16", "192.168.128.0/17")):
-        free = [block for block in private.subnets(new_prefix=28) if not any(map(block.overlaps, taken))]
-        if free:
-            return secrets.choice(free)
-    raise NoNamespaces("no private addresses are free")
+@contextmanager
+def _away_from_the_machines_network():
+    # `os` has these two calls only from Python 3.12.
+    with open("/proc/thread-self/ns/net") as home:
+        if LIBC.unshare(CLONE_NEWNET) != 0:
+            raise NoNamespaces(f"a network namespace was refused: {os.strerror(ctypes.get_errno())}")
+        try:
+            ip("link", "set", "lo", "up")
+            yield
+        finally:
+            assert LIBC.setns(home.fileno(), CLONE_NEWNET) == 0
