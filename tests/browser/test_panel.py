@@ -82,10 +82,17 @@ def test_a_step_is_put_on_a_link_and_removed_on_a_phone_in_russian(page, sluice)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
     expect(page.get_by_text("name = Anna")).to_be_visible()
-    page.locator(".node-open", has_text="label").click()
+    # What is typed while an answer is late is not asked about once the step has gone.
+    late = []
+    page.route("**/try/*", lambda route: late.append(route))
+    with page.expect_request("**/try/*"):
+        page.locator(".node-open", has_text="label").click()
     page.fill("[name=name]", "other")
     page.locator("#panel summary:visible").first.click()
     page.get_by_role("link", name="Удалить").click()
     page.get_by_role("button", name="Отбросить изменения").click()
     page.locator("#panel [type=submit][value=Удалить]").click()
     expect(page.locator(".node")).to_have_count(3)
+    late[0].fulfill(body="")
+    page.wait_for_timeout(500)
+    assert len(late) == 1

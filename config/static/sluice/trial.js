@@ -16,6 +16,8 @@
     // `how` is "typing", or "pressed" if the person asked for it. A double click must not pay twice.
     async function ask(how) {
       clearTimeout(timer);
+      // The panel shows another page, and the step may be gone by now.
+      if (!form.isConnected) return;
       if (underWay) {
         isPressed ||= how === "pressed" && underWay !== "pressed";
         return;
@@ -113,11 +115,19 @@
       else setTimeout(askSoon); // Once rows.js has removed a row.
     });
     form.addEventListener("keydown", moveAmongFields);
+    trial.addEventListener("trial:back", askSoon);
     trial.hidden = false;
     ask("typing");
   }
 
-  const startNew = () => document.querySelectorAll(".trial[hidden]").forEach(start);
-  document.addEventListener("panel:shown", startNew);
-  startNew();
+  function startOrGoOn() {
+    for (const trial of document.querySelectorAll(".trial")) {
+      if (trial.hidden) start(trial);
+      // Its form has stood behind a confirmation.
+      else trial.dispatchEvent(new Event("trial:back"));
+    }
+  }
+
+  document.addEventListener("panel:shown", startOrGoOn);
+  startOrGoOn();
 })();
