@@ -18,6 +18,7 @@ from processors.contract import Arrival
 from processors.failures import Broken
 from processors.net import signatures
 from processors.paths import Data
+from reliability.alerts import refused_posts
 from scheduling.triggers import intake, replies, sync
 from storage.text import dumps
 
@@ -76,8 +77,7 @@ def _receive(source: Processor, request: HttpRequest, token: str) -> HttpRespons
     sent, body = bodies.read(request, keep_files=keep_files)
     if posts.is_ping(request, body):
         return _reply(200, NOTHING_STORED)
-    # A sender may sign before packing, or after.
-    if not (_is_genuine(source, request, sent) or (body is not sent and _is_genuine(source, request, body))):
+    if not _is_genuine(source, request, sent, body):
         return _reply(401, {"error": _("The signature is wrong, or over five minutes old.")})
     if senders.is_github_ping(source, request):
         return _reply(200, NOTHING_STORED)
@@ -94,10 +94,15 @@ def _receive(source: Processor, request: HttpRequest, token: str) -> HttpRespons
     return _reply(202 if source.funnel.is_sync else 200, {"stored": stored, "duplicates": len(arrivals) - stored})
 
 
-def _is_genuine(source: Processor, request: HttpRequest, body: bytes) -> bool:
+def _is_genuine(source: Processor, request: HttpRequest, sent: bytes, unpacked: bytes) -> bool:
     if not source.config.get("signature"):
         return True
-    return signatures.is_genuine(source.config, source.secrets["signing_secret"], request.headers, body)
+    # A sender may sign before packing, or after.
+    forms = [sent] if unpacked is sent else [sent, unpacked]
+    secret = source.secrets["signing_secret"]
+    is_right = any(signatures.is_genuine(source.config, secret, request.headers, body) for body in forms)
+    refused_posts.note_signature(source, is_right=is_right)
+    return is_right
 
 
 def _arrivals(source: Processor, request: HttpRequest, records: list[Data], listed: bool, meta: Data) -> list[Arrival]:

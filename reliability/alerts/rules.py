@@ -17,6 +17,7 @@ from processors.failures import PASSING, FailureClass
 from reliability.accounting import read_back_problems, reconciliation
 from reliability.alerts.findings import Finding, by_processor, cause_of, first_watched_day, silence_of
 from reliability.alerts.outages import service_trouble
+from reliability.alerts.refused_posts import wrong_signatures
 from reliability.delivery import retries
 from reliability.models import DailyReport, QueueEntry
 
@@ -164,6 +165,7 @@ RULES: list[Rule] = [
     service_trouble,
     failing_processors,
     failing_packets,
+    wrong_signatures,
     long_queues,
     spent_budgets,
     packets_left,

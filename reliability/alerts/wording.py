@@ -25,6 +25,11 @@ WORDING: dict[str, tuple[Any, Any, str]] = {
         _("Enter new credentials, and the records will go on by themselves"),
         "connection",
     ),
+    "wrong_signature": (
+        _("“%(step)s” has refused every post since %(since)s: the signature was wrong, or over five minutes old."),
+        _("Compare its signing secret with the sender's. Nothing was stored, so have the sender post them again"),
+        "funnel",
+    ),
     "retries": (
         _("%(service)s has not answered for %(duration)s, and retries are used up; records in the queue: %(count)s."),
         _("Check the service, then reprocess the queue"),

@@ -5,7 +5,7 @@ import re
 import pytest
 from django.contrib.auth.models import Group, User
 
-from funnels.models import Funnel, Packet
+from funnels.models import Funnel, Packet, Processor
 from reliability.alerts import letters, outbox
 from reliability.models import Contact, Incident, Message
 from tests.driver import DEAL, FORM, PING, SAVE, UPLOAD, step
@@ -188,3 +188,29 @@ def test_a_new_owner_gets_the_alert_and_nobody_is_told_that_it_is_resolved(doubt
     Funnel.objects.update(owner=admin)
     assert [readers(told(minutes=1)), told(hours=1)] == [["admin@example.com"], []]
     assert list(Incident.objects.order_by("id").values_list("ending", flat=True)) == ["handed_over", ""]
+
+
+def test_a_wrong_signature_is_an_alert_until_that_webhook_gets_a_right_one(sluice, told, client, admin):
+    signed = step(FORM, {"signature": "telegram", "signing_secret": "new"})
+    sluice.load(signed, step(FORM, {"token": OTHER_HOOK}, name="other"), step(SAVE, after=["form", "other"]))
+
+    def status(secret):
+        return sluice.post({"id": 1}, **{"X-Telegram-Bot-Api-Secret-Token": secret}).status_code
+
+    assert ([status("old"), status("new")], told()) == ([401, 200], [])
+    assert [status("old"), status("old")] == [401, 401]
+    (mail,) = told()
+    assert "“form” has refused every post since" in mail
+    sluice.post({"id": 2}, OTHER_HOOK)
+    assert told(hours=1) == []
+    client.force_login(admin)
+    assert "has refused every post" in client.get("/admin/").text
+
+    status("new")
+    assert ["Resolved" in each for each in told() + told(minutes=31)] == [True]
+
+    status("old")
+    source = Processor.objects.get(name="form")
+    for scheme in ("", "telegram"):
+        Processor.objects.filter(pk=source.pk).update(config={**source.config, "signature": scheme})
+        assert told() == []
