@@ -19,6 +19,7 @@ from scheduling.periodic.every_second import pulse
 from scheduling.workers.canary import Canary
 from scheduling.workers.cluster import Cluster
 from scheduling.workers.heartbeat import STOP_SECONDS
+from storage import schema
 
 logger = logging.getLogger(__name__)
 # A replaced cluster's calls in flight hold nothing up, so they can take their time.
@@ -137,6 +138,16 @@ def wait_for_database(stop: threading.Event) -> bool:
             complaint = _complain(error, complaint)
         if stop.wait(1):
             return False
+    return True
+
+
+def wait_for_migrations(stop: threading.Event) -> bool:
+    """False if `stop` came first. After an upgrade, `serve` may be started later than the workers are."""
+    if schema.is_behind():
+        logger.warning("Waiting for the database, which is from an earlier release. Run `migrate` or `serve`.")
+        while schema.is_behind():
+            if stop.wait(1):
+                return False
     return True
 
 

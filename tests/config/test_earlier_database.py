@@ -7,7 +7,8 @@ from django import db
 from django.core.management import CommandError, call_command
 from django.db.migrations.recorder import MigrationRecorder
 
-from tests.driver import FORM
+from tests.driver import FORM, SAVE
+from tests.processes import started, wait_for
 
 
 @pytest.mark.parametrize(
@@ -25,3 +26,18 @@ def test_a_missing_column_or_table_is_put_down_to_the_missing_migration(sluice, 
             pytest.raises(CommandError, match="earlier release"),
         ):
             call_command("status")
+
+
+def test_work_waits_until_the_database_has_been_migrated(sluice):
+    sluice.load(FORM, SAVE)
+    sluice.post({"id": 1})
+    recorder = MigrationRecorder(db.connection)
+    last = max(each for each in recorder.applied_migrations() if each[0] == "config")
+    recorder.record_unapplied(*last)
+    with started("work") as workers:
+        try:
+            wait_for(lambda: "from an earlier release" in workers.output)
+            assert sluice.table() == []
+        finally:
+            recorder.record_applied(*last)
+        assert wait_for(sluice.table) == [{"id": 1}]

@@ -22,6 +22,8 @@ class Command(base.Command):
             if not supervisor.wait_for_database(stop):
                 return
             schema.refuse_newer()
+            if not supervisor.wait_for_migrations(stop):
+                return
             # On a first start, `serve` may not have made the tables yet.
             with suppress(db.Error):
                 keyring.verify()
