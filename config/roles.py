@@ -6,6 +6,8 @@ from django.apps import AppConfig
 from django.apps import apps as installed
 from django.contrib.auth.management import create_permissions
 
+OPERATE = "funnels.operate_funnel"
+SEE_RECORDS = "funnels.view_record"
 SEEN = [
     "funnels.funnel", "funnels.processor", "funnels.run", "funnels.record", "funnels.packet", "funnels.replay",
     "processors.connection", "processors.table", "processors.row", "processors.variable",
@@ -22,7 +24,7 @@ def _rights(models: list[str], *verbs: str) -> list[str]:
 VIEWER = _rights(SEEN, "view")
 OPERATOR = [
     *VIEWER,
-    "funnels.operate_funnel",
+    OPERATE,
     "reliability.add_idempotencykey",
     *_rights(["funnels.run", "reliability.queueentry", "reliability.idempotencykey", "reliability.incident"], "change"),
 ]

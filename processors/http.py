@@ -21,13 +21,13 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from processors import charsets, xml_data
 from processors.failures import Broken, CredentialsRefused, Invalid, Unavailable
+from processors.files.base import MEGABYTE
 from processors.net import deadlines, exchanges, long_calls, network
 from processors.net import headers as header_values
 from processors.net.routes import Route, tls_context
 from storage.text import parse
 
 DEADLINE_SECONDS = float(long_calls.USUAL_SECONDS)
-MEGABYTE = 1024 * 1024
 REPLY_LIMIT = 10 * MEGABYTE
 # A server may close an idle connection just as we write to it, and that looks like a lost reply.
 # So a call that changes something reuses a connection only while it is fresh.

@@ -9,13 +9,13 @@ from ninja import Query, Router, Status
 from ninja.errors import HttpError
 
 from config import answers, replay_wording, roles
-from config.admin.base.common import OPERATE, SEE_RECORDS
 from config.answers import Json
 from config.api import shapes
 from config.api.access import allowed, funnel_called, step_called
 from config.api.paging import Paging, page
 from config.api.shapes import ERRORS
 from config.funnel_file import exporting, importing, parsing
+from config.roles import OPERATE, SEE_RECORDS
 from funnels.models import Funnel, Run
 from processors.values import dates
 from scheduling import consequences

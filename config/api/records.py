@@ -8,12 +8,12 @@ from ninja import Query, Router
 from ninja.errors import HttpError
 
 from config import answers
-from config.admin.base.common import OPERATE, SEE_RECORDS
 from config.answers import Json
 from config.api import shapes
 from config.api.access import allowed, funnel_called
 from config.api.paging import Paging, page
 from config.api.shapes import ERRORS
+from config.roles import OPERATE, SEE_RECORDS
 from funnels import packets
 from funnels.models import Funnel, Permit, State
 from funnels.packets import Packets

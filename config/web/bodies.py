@@ -9,7 +9,8 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-MEGABYTE = 1024 * 1024
+from processors.files.base import MEGABYTE
+
 LIMIT_WITH_FILES = 100 * MEGABYTE
 # How many levels a posted record may have.
 DEEPEST = 32

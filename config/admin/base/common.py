@@ -13,8 +13,6 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 Tone = Literal["good", "warn", "bad", "busy", "idle"]
-OPERATE = "funnels.operate_funnel"
-SEE_RECORDS = "funnels.view_record"
 
 
 def badge(text: object, tone: Tone) -> SafeString:

@@ -19,7 +19,8 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from config.admin.base.common import OPERATE, FactsAdmin, allowed, link_to, when
+from config.admin.base.common import FactsAdmin, allowed, link_to, when
+from config.roles import OPERATE
 from funnels.models import Funnel, Processor, Record
 from reliability.models import Action
 

@@ -8,10 +8,11 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
+from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, posted
 from config.admin.base.values import change_rows
 from config.admin.steps import sample_form
+from config.roles import OPERATE, SEE_RECORDS
 from funnels import tokens, trace
 from funnels.graph import Graph
 from funnels.models import Funnel

@@ -14,11 +14,12 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_GET, require_POST
 
 from config.admin.base import asking
-from config.admin.base.common import OPERATE, allowed
+from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
 from config.admin.funnels import funnel_activity, funnel_controls
 from config.admin.funnels.funnel_sample import sample
 from config.admin.steps.processor_forms import LinkForm, parents_of
+from config.roles import OPERATE
 from funnels.graph import Graph
 from funnels.models import Funnel, Processor
 from processors.contract import Arrival

@@ -8,10 +8,10 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from config.admin.base.common import OPERATE, SEE_RECORDS
 from config.admin.base.navigation import may_open
 from config.admin.funnels import funnel_overview
 from config.ids import as_id
+from config.roles import OPERATE, SEE_RECORDS
 from funnels.models import Funnel, Run
 from reliability.models import DailyReport, QueueEntry
 

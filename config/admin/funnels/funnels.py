@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
+from config.admin.base.common import allowed
 from config.admin.base.edit_guard import EditGuard
 from config.admin.base.editor import EditorAdmin, page_of, posted, section
 from config.admin.base.navigation import may_open
@@ -31,6 +31,7 @@ from config.admin.funnels import (
 from config.admin.funnels.passport_form import CALENDAR, PassportForm
 from config.admin.funnels.schedules import next_slot
 from config.admin.steps import uploads
+from config.roles import OPERATE, SEE_RECORDS
 from funnels.models import Funnel, Run
 from reliability.accounting import read_back_problems
 from reliability.models import IdempotencyKey, QueueEntry

@@ -11,10 +11,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from config import replay_wording
-from config.admin.base.common import OPERATE, SEE_RECORDS, allowed
+from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted
 from config.admin.base.values import change_rows
 from config.ids import as_id
+from config.roles import OPERATE, SEE_RECORDS
 from funnels import replaying, tokens
 from funnels.graph import Graph
 from funnels.models import Funnel, Processor

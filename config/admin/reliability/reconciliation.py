@@ -14,10 +14,11 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from config.admin.base.common import SEE_RECORDS, when
+from config.admin.base.common import when
 from config.admin.base.editor import page_of
 from config.admin.base.operations import OperationsAdmin, list_address
 from config.admin.reliability.chart import chart
+from config.roles import SEE_RECORDS
 from funnels.models import DayTotal, Funnel, Record
 from processors import stored_errors
 from reliability.accounting import destinations, large_days, read_back, read_back_problems, reconciliation, sent_sums

@@ -12,13 +12,14 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from config.admin.base.common import SEE_RECORDS, allowed
+from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, chosen_funnel
 from config.admin.base.values import as_text
 from config.admin.steps import trial_record
 from config.admin.steps.kind_settings import KindSettings
 from config.admin.steps.sample_form import SampleForm, fields_of, postable
 from config.ids import as_id
+from config.roles import SEE_RECORDS
 from funnels import samples
 from funnels.models import Processor
 from processors import paths, registry

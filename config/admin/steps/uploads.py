@@ -12,9 +12,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
-from config.admin.base.common import OPERATE, SEE_RECORDS, allowed, when
+from config.admin.base.common import allowed, when
 from config.admin.base.editor import EditorAdmin
 from config.admin.funnels import funnel_controls
+from config.roles import OPERATE, SEE_RECORDS
 from funnels.identity import identify
 from funnels.models import Processor
 from processors.contract import Arrival

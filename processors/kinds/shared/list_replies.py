@@ -12,8 +12,8 @@ from processors import paths, xml_data
 from processors.contract import Arrival
 from processors.failures import Broken
 from processors.files import encodings, reader
-from processors.files.base import Empty, Options, Unreadable
-from processors.http import MEGABYTE, Reply, XmlReply
+from processors.files.base import MEGABYTE, Empty, Options, Unreadable
+from processors.http import Reply, XmlReply
 from processors.kinds.shared import http_calls, xml_replies
 from processors.services.base import Service
 
