@@ -1,5 +1,6 @@
 """Short chaos runs on one host and on two, and a full disk."""
 
+import io
 import os
 import resource
 import socket
@@ -12,6 +13,7 @@ from urllib.error import HTTPError
 
 import pytest
 import time_machine
+from django.core.management import call_command
 from django.db import connection
 from django.utils import timezone
 
@@ -35,8 +37,10 @@ with time_machine.travel(time.time() + 180):
 
 def test_the_promises_hold_while_workers_are_killed_and_the_crm_fails(sluice, tmp_path):
     def command(*arguments):
-        with closing(connection):
-            return sluice.command(*arguments)
+        """Its standard output alone: a replay warns if it meets records that are still on their way."""
+        with closing(connection), io.StringIO() as out:
+            call_command(*map(str, arguments), stdout=out)
+            return out.getvalue()
 
     site = Site(tmp_path, database_url(), lease=4)
     site.env = environment(SLUICE_LEASE_SECONDS="4", TMPDIR=str(tmp_path))
