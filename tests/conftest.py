@@ -10,8 +10,9 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from hypothesis.internal.conjecture import providers
 
+from config.backup import restoring
 from scheduling.periodic import every_minute
-from tests import cleaning, selection
+from tests import cleaning, empty_tables, selection
 from tests.driver import Clock, Sluice
 from tests.factories import UserFactory
 from tests.fakes.crm import FakeCrm
@@ -24,6 +25,7 @@ hypothesis_settings.load_profile("seeded")
 # Hypothesis also draws on the literals of whatever source is loaded, so any edit would change every seeded example.
 providers._get_local_constants = providers.Constants
 TransactionTestCase._fixture_teardown = cleaning.empty
+restoring._migrate = empty_tables.migrate_or_repeat
 
 
 class OnlyMovingRecords(Sluice):
