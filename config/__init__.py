@@ -1,3 +1,3 @@
 import storage.moved  # noqa: F401
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -8,6 +8,7 @@ from django.core.management import CommandError, call_command
 from django.test import override_settings
 
 from tests.compatibility.receivers import CONNECTIONS, crm_holding
+from tests.config.api.conftest import Script
 from tests.driver import DEAL, FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.factories import UserFactory
 from tests.fakes.server import DROP
@@ -87,7 +88,50 @@ forget nobody@example.com --yes
 rotate_keys
 backup HOME/backup.zip
 restore HOME/backup.zip
+replay leads --from clean --dry-run --json
+replay leads --from clean --key 2 --resend ping --reason wrong --json
+replay leads --from clean
+queue accept leads --id INVALID
+vars set region north
+vars list --json
+vars remove region
+vars remove region
+api_token create deputy --name script --days 30
+api_token list --json
+api_token revoke 0
+sign_in unlock deputy
 """
+# In this order, with their bodies. ENTRY and PACKET stand for the ids of a queue entry and of a packet to approve.
+API_CALLS = """
+GET funnels
+GET funnels/scripted
+GET funnels/nothing
+PUT funnels/scripted {"slug": "scripted"}
+GET funnels/scripted/status
+GET funnels/scripted/runs
+GET funnels/scripted/queue
+GET funnels/scripted/approvals
+GET funnels/scripted/reconciliation?date=2027-03-01
+GET funnels/scripted/records/1
+GET funnels/scripted/records/no-such-key
+POST funnels/scripted/approve {"ids": [PACKET]}
+POST funnels/scripted/reject {"ids": [PACKET], "reason": "no"}
+POST queue/ENTRY/confirm
+POST queue/ENTRY/accept
+POST queue/ENTRY/reprocess {"set": {"name": "Bo"}}
+POST queue/ENTRY/dismiss {"reason": "no"}
+POST funnels/scripted/replay {"from": "clean", "keys": ["1"], "dry_run": true}
+POST funnels/scripted/replay {"from": "clean", "since": "2027-03-01", "reason": "wrong"}
+POST funnels/scripted/run {"auto_only": true}
+POST funnels/scripted/cancel {"processor": "save"}
+POST funnels/scripted/pause {"until": "2027-03-09 09:00"}
+POST funnels/scripted/run
+POST funnels/scripted/resume
+"""
+CALENDAR = {
+    "holidays": "RU", "days_off": ["2027-03-05"], "days_on": ["2027-03-06"],
+    "schedule": {"month_days": [1, "last"], "at": "09:00", "skip_holidays": True},
+}  # fmt: skip
 
 
 def _fields(value, path=""):
@@ -135,6 +179,29 @@ def _routes(sluice):
     return {name: _reply(response) for name, response in replies.items()} | {"metrics": names}
 
 
+def _api(sluice):
+    token = "an-api-token-0123456789"
+    clean = {"name": "clean", "kind": "validate", "config": {"required": ["name"]}}
+    sluice.load(step(FORM, {"token": token}), clean, step(SAVE, mode="manual"), slug="scripted", **CALENDAR)
+    sluice.post([{"id": 1, "name": "Ann"}, {"id": 2}], token)
+    sluice.drain()
+    script = Script(sluice.command("api_token", "create", "admin").strip())
+    document = script("GET", "funnels/scripted")
+    ids = {
+        "ENTRY": sluice.queue("scripted")[0]["id"],
+        "PACKET": script("GET", "funnels/scripted/approvals")["items"][0]["id"],
+    }
+    replies = {"PUT of its own file": script.send("PUT", "funnels/scripted", document)}
+    for line in API_CALLS.strip().splitlines():
+        call = re.sub("ENTRY|PACKET", lambda found: str(ids[found[0]]), line)
+        replies[line] = script.send(*call.split(maxsplit=2))
+    replies["without a token"] = Script("").send("GET", "funnels")
+    return {name: _reply(response) for name, response in replies.items()} | {
+        "calendar": {name: document[name] for name in CALENDAR},
+        "described": {path: sorted(methods) for path, methods in script("GET", "openapi.json")["paths"].items()},
+    }
+
+
 def collect(sluice, clock):
     UserFactory(username="deputy")
     with crm_holding() as crm:
@@ -152,4 +219,4 @@ def collect(sluice, clock):
         for line in COMMANDS.strip().splitlines():
             words = [re.sub("UNKNOWN|INVALID|HOME", lambda found: str(places[found[0]]), word) for word in line.split()]
             commands[line] = _command(words)
-        return {"funnel file": exported, "commands": commands, "routes": _routes(sluice)}
+        return {"funnel file": exported, "commands": commands, "routes": _routes(sluice), "api": _api(sluice)}

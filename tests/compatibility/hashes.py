@@ -3,6 +3,9 @@
 A release's recording is compared with what these same arrivals give today, so add cases and never change one.
 """
 
+import json
+
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management.color import no_style
 from django.db import connection
 
@@ -11,6 +14,7 @@ from processors.models import Connection, Memo, Row, Table
 from reliability.models import IdempotencyKey
 from tests.compatibility.receivers import CONNECTIONS, MODEL_URL, crm_holding, reachable_at
 from tests.driver import DEAL, PING, SAVE, step
+from tests.fakes.google import key_file
 from tests.fakes.model import FakeModel
 
 BODIES = [
@@ -120,6 +124,46 @@ def _targets(sluice):
     }
 
 
+def _later_targets(sluice):
+    columns = {"key_column": "Key", "columns": {"Name": "{{ name }}"}}
+    sheet = {"spreadsheet": "https://docs.google.com/spreadsheets/d/1Ab-cD_9/edit", "sheet": "Leads"}
+    steps = [
+        {"name": "sql", "kind": "sql_upsert", "config": {"connection": "erp", "table": "sales.leads", **columns}},
+        {"name": "sheet", "kind": "sheet_upsert", "config": {"connection": "g", **sheet, **columns}},
+    ]
+    connections = {
+        "erp": {"kind": "postgres", "host": "db.example.com", "database": "erp", "username": "u", "writes": True},
+        "g": {"kind": "google", "key": json.dumps(key_file())},
+    }
+    _load(sluice, "rows", {}, *steps, connections=connections)
+    return {each.name: each.build().target for each in Processor.objects.filter(name__in=["sql", "sheet"])}
+
+
+def _gather(sluice):
+    """A group is left out: its key holds a packet's id, and is never worked out a second time."""
+    steps = [
+        {"name": "who", "kind": "assign", "config": {"among": ["ann", "bo"], "by": "{{ phone }}"}},
+        {"name": "lines", "kind": "split", "config": {"field": "items", "key": "{{ sku }}"}},
+        step(PING, name="keyed line"),
+        {"name": "order", "kind": "join", "config": {"split": "lines", "save_as": "positions"}},
+        step(PING, name="joined"),
+    ]
+    _load(sluice, "gathered", {"key": "{{ id }}"}, *steps)
+    sluice.post({"id": "o2", "phone": "8 900 000-00-02", "items": [{"sku": "a/1"}, {"sku": "Б"}]}, _token("gathered"))
+    sluice.drain()
+
+
+def _post_documents(sluice):
+    _load(sluice, "documents", {"keep_files": True})
+    address = f"/hooks/{_token('documents')}"
+    sluice.client.post(address, '<order id="7"><line>a</line><line n="2">b</line><note/></order>', "application/xml")
+    sluice.client.post(address, {"name": "Ann", "scan": SimpleUploadedFile("scan.pdf", b"%PDF-1.4", "application/pdf")})
+    (sluice.files.parent / "feed.xml").write_text('<feed><offer id="1"><p>1.50</p></offer><offer id="2"/></feed>')
+    sluice.load({"name": "upload", "kind": "file", "config": {}}, slug="feed")
+    sluice.command("upload_file", "feed", sluice.files.parent / "feed.xml")
+    sluice.drain()
+
+
 def _lines(rows):
     return sorted(" | ".join(map(str, row)) for row in rows)
 
@@ -131,6 +175,9 @@ def work_out(sluice):
         _post_orders(sluice)
         sluice.drain()
         _read_sources(sluice)
+        targets = _targets(sluice) | _later_targets(sluice)
+        _gather(sluice)
+        _post_documents(sluice)
     records = Record.objects.values_list("funnel__slug", "key", "revision", "key_hash", "content_hash", "version")
     sends = IdempotencyKey.objects.filter(processor__kind="http_request")
     return {
@@ -140,7 +187,7 @@ def work_out(sluice):
             call.headers["Idempotency-Key"] for call in crm.calls if call.path == "/events"
         ),
         "keys at the receiver": crm.keys,
-        "upsert targets": _targets(sluice),
+        "upsert targets": targets,
         "table rows": _lines(Row.objects.values_list("table__name", "key", "key_hash")),
         "memos": sorted(Memo.objects.values_list("digest", flat=True)),
     }

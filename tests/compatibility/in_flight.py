@@ -95,7 +95,7 @@ class _Story:
         self.post("fresh", {"id": 1}, drain=False)
 
 
-def leave(sluice, crm):
+def leave(sluice, crm, _clock):
     """Returns what was posted, what the receiver holds, and where the packets are."""
     story = _Story(sluice, crm)
     for part in (

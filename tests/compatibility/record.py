@@ -1,6 +1,7 @@
 """Records what a release offers and stores: python -m tests.compatibility.record CHECKOUT tests/released/VERSION
 
-The product's code comes from CHECKOUT. A file that is already in the folder is left as it is.
+The product's code comes from CHECKOUT. A file that is already in the folder is left as it is. The stories use all
+that today's code has, so an older release needs the stories of its own time.
 """
 
 import json
@@ -48,7 +49,7 @@ def record(checkout, folder):
     assert Path(sys.modules["config"].__file__).is_relative_to(checkout)
     setup_test_environment()
     call_command("migrate", verbosity=0)
-    from tests.compatibility import answers, hashes, in_flight, receivers, typed_keys
+    from tests.compatibility import answers, demo, gathered, hashes, in_flight, receivers, typed_keys
 
     folder.mkdir(exist_ok=True)
     _write(folder / "surface.json", surface.describe(checkout))
@@ -58,13 +59,17 @@ def record(checkout, folder):
         _write(folder / "hashes.json", hashes.work_out(sluice))
     # With the key in the home, the backup carries it.
     settings.SLUICE_ENCRYPTION_KEYS = []
-    for name, story in {"in-flight": in_flight, "typed-keys": typed_keys}.items():
+    for name, story in {"in-flight": in_flight, "typed-keys": typed_keys, "gathered": gathered}.items():
         if (folder / f"{name}.zip").exists():
             continue
-        with _installation() as (sluice, _clock), receivers.crm_holding() as crm:
+        with _installation() as (sluice, clock), receivers.crm_holding() as crm:
             sluice.command("rotate_keys")
-            _write(folder / f"{name}.json", story.leave(sluice, crm))
+            _write(folder / f"{name}.json", story.leave(sluice, crm, clock))
             sluice.command("backup", folder / f"{name}.zip")
+    if not (folder / "backup.zip").exists():
+        with _installation() as (sluice, _clock):
+            sluice.command("rotate_keys")
+            demo.store(sluice, folder)
 
 
 if __name__ == "__main__":

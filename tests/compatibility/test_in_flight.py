@@ -1,51 +1,24 @@
 """A database that a release left in the middle of its work migrates, goes on, and sends nothing twice."""
 
 from collections import Counter
-from contextlib import nullcontext
-from unittest import mock
 
 import pytest
 
 from tests.compatibility import in_flight
 from tests.compatibility.comparing import each_release_with, read
 from tests.compatibility.receivers import crm_holding
+from tests.compatibility.upgraded import Upgraded
 from tests.driver import write_csv
 from tests.fakes.server import Answer
 
 pytestmark = each_release_with("in-flight.zip")
 
 
-class Upgraded:
-    def __init__(self, sluice, clock, crm, release):
-        self.sluice, self.clock, self.crm, self.release = sluice, clock, crm, release
-        self.stored = read(release / "in-flight.json")
-        self._seen = len(crm.events)
-
-    def open(self, *, in_place):
-        """`restore` builds the release's tables, fills them, and then migrates.
-
-        It also pauses every funnel and ends its runs, which an upgrade in place does not.
-        """
-        with mock.patch("config.backup.restoring._halt") if in_place else nullcontext():
-            self.sluice.command("restore", self.release / "in-flight.zip", "--force")
-
-    def post(self, slug, body):
-        return self.sluice.post(body, in_flight.token(slug)).json()
-
-    def sent_by(self, *times):
-        """The blind sends that arrive when the workers look at each of these times."""
-        for time in times:
-            self.clock.set(time if " " in time else f"2027-03-01 {time}")
-            self.sluice.drain()
-        new, self._seen = self.crm.events[self._seen :], len(self.crm.events)
-        return sorted(event["what"] for event in new)
-
-
 @pytest.fixture
 def site(clock, sluice, release):
     stored = read(release / "in-flight.json")
     with crm_holding(stored["deals"], stored["events"]) as crm:
-        yield Upgraded(sluice, clock, crm, release)
+        yield Upgraded(sluice, clock, crm, release, "in-flight")
 
 
 def sends(slug, *keys):
@@ -139,15 +112,12 @@ def revisions_use_the_stored_ids(site):
     assert name_after("versioned", {"id": "v", "version": 10, "name": "tenth"}) == ["tenth"]
 
 
-def test_a_stored_send_now_that_failed_keeps_to_its_window_when_reprocessed(site, sluice):
+def test_a_stored_send_now_that_failed_hurries_nothing_and_an_upload_releases_no_stored_cancel(site, sluice):
     site.open(in_place=True)
     sluice.command("queue", "reprocess", "rushed")
-    assert "rushed/send/1" not in site.sent_by("08:32")
-    assert "rushed/send/1" in site.sent_by("10:00")
-
-
-def test_a_new_upload_does_not_release_a_stored_cancel(site, sluice):
-    site.open(in_place=True)
     sluice.command("upload_file", "paced-cancelled", write_csv(sluice.files.parent, [{"id": "new", "name": "New"}]))
     sent = site.sent_by("08:32", "08:34", "08:36")
-    assert [each for each in sent if each.startswith("paced-cancelled/")] == sends("paced-cancelled", "new")
+    assert [each for each in sent if each.startswith(("rushed/", "paced-cancelled/"))] == sends(
+        "paced-cancelled", "new"
+    )
+    assert "rushed/send/1" in site.sent_by("10:00")

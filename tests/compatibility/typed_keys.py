@@ -21,7 +21,7 @@ def requests(crm):
     return seen
 
 
-def leave(sluice, crm):
+def leave(sluice, crm, _clock):
     """Version 1 has one more step. One record has been sent."""
     dropped = step(PING, {"headers": {"X-Api-Key": DROPPED}}, name="dropped")
     for steps in ([*STEPS, dropped], STEPS):
