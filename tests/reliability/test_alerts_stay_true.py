@@ -5,6 +5,7 @@ import re
 import pytest
 from django.contrib.auth.models import Group, User
 
+from config.admin.base.editor import page_of
 from funnels.models import Funnel, Packet, Processor
 from reliability.alerts import letters, outbox
 from reliability.models import Contact, Incident, Message
@@ -192,7 +193,7 @@ def test_a_new_owner_gets_the_alert_and_nobody_is_told_that_it_is_resolved(doubt
 
 def test_a_wrong_signature_is_an_alert_until_that_webhook_gets_a_right_one(sluice, told, client, admin):
     signed = step(FORM, {"signature": "telegram", "signing_secret": "new"})
-    sluice.load(signed, step(FORM, {"token": OTHER_HOOK}, name="other"), step(SAVE, after=["form", "other"]))
+    funnel = sluice.load(signed, step(FORM, {"token": OTHER_HOOK}, name="other"), step(SAVE, after=["form", "other"]))
 
     def status(secret):
         return sluice.post({"id": 1}, **{"X-Telegram-Bot-Api-Secret-Token": secret}).status_code
@@ -204,13 +205,15 @@ def test_a_wrong_signature_is_an_alert_until_that_webhook_gets_a_right_one(sluic
     sluice.post({"id": 2}, OTHER_HOOK)
     assert told(hours=1) == []
     client.force_login(admin)
-    assert "has refused every post" in client.get("/admin/").text
+    pages = ["/admin/", page_of(funnel), page_of(sluice.load(step(FORM, {"token": "x" * 20}), slug="other"))]
+    assert ["has refused every post" in client.get(page).text for page in pages] == [True, True, False]
 
     status("new")
-    assert ["Resolved" in each for each in told() + told(minutes=31)] == [True]
+    assert (told(), "has refused every post" in client.get(page_of(funnel)).text) == ([], False)
+    assert ["Resolved" in each for each in told(minutes=31)] == [True]
 
     status("old")
-    source = Processor.objects.get(name="form")
+    source = funnel.processors.get(name="form")
     for scheme in ("", "telegram"):
         Processor.objects.filter(pk=source.pk).update(config={**source.config, "signature": scheme})
         assert told() == []

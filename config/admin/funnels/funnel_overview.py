@@ -22,6 +22,8 @@ from processors import registry, summaries
 from processors.failures import Broken
 from processors.models import Connection
 from processors.values import spans
+from reliability.alerts import letters
+from reliability.alerts.findings import Wording, in_words
 from reliability.two_way import pairs
 from scheduling.models import Schedule
 
@@ -30,6 +32,12 @@ logger = logging.getLogger(__name__)
 
 def state(funnel: Funnel, *, busy: bool, has_read_back_problems: bool) -> str:
     return badge(*funnel_activity.standing(funnel, busy=busy, has_read_back_problems=has_read_back_problems))
+
+
+def alerts(funnel: Funnel) -> list[Wording]:
+    """What is wrong with it now. An alert about a connection may be about other funnels too."""
+    lasting = funnel.incidents.filter(closed_at=None, ending="").order_by("id")
+    return [in_words(each) for alert in lasting for each in letters.leading(alert) if each["funnel"] == funnel.pk]
 
 
 def context(funnel: Funnel, *, with_addresses: bool, may_try: bool) -> dict[str, Any]:

@@ -121,6 +121,8 @@ class FunnelAdmin(EditorAdmin):
         funnel = self.find(request, object_id)
         may_try = request.user.has_perms([OPERATE, SEE_RECORDS])
         context = funnel_overview.context(funnel, with_addresses=self.has_change_permission(request), may_try=may_try)
+        if request.user.has_perm("reliability.view_incident"):
+            context["alerts"] = funnel_overview.alerts(funnel)
         return self.page(request, "funnels/funnel", funnel.name, state=self.state(funnel), **context)
 
     def operate_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
