@@ -127,3 +127,10 @@ def test_an_error_is_one_line_with_no_traceback(tmp_path, line, status, cause):
     result = subprocess.run(command, env=os.environ | changes, capture_output=True, encoding="utf-8")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
     assert cause in result.stderr
+
+
+def test_a_trace_shows_that_text_became_a_number(sluice):
+    sluice.load(FORM, {"name": "clean", "kind": "validate", "config": {"fields": {"amount": "number"}}})
+    sluice.post({"id": 1, "amount": "5000"})
+    sluice.drain()
+    assert 'amount: "5000" → 5000' in sluice.command("trace", "leads", 1)

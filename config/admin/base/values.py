@@ -6,15 +6,10 @@ from typing import Any
 
 from django import forms
 
+from config.changes import as_text
 from storage.text import parse, storable
 
 _LINE_END = re.compile(r"\r\n?")
-
-
-def as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_json(value: Any) -> str:
@@ -24,18 +19,6 @@ def as_json(value: Any) -> str:
 def as_typed(value: Any) -> str:
     """What a browser sends back for a value that nobody touched."""
     return _LINE_END.sub("\n", storable(as_text(value)))
-
-
-def change_rows(changes: dict[str, list[Any]]) -> list[tuple[str, ...]]:
-    """Each field's name, with its text before and after."""
-    return [(name, *_told_apart(before, after)) for name, (before, after) in changes.items()]
-
-
-def _told_apart(before: Any, after: Any) -> tuple[str, str]:
-    """Where only the type has changed, as from 100 to "100", the text has its quotes."""
-    if before is not None and after is not None and as_text(before) == as_text(after):
-        return json.dumps(before, ensure_ascii=False), json.dumps(after, ensure_ascii=False)
-    return as_text(before), as_text(after)
 
 
 def field_for(path: tuple[str, ...], value: Any) -> forms.CharField:

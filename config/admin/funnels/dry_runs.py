@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy
 
 from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, posted
-from config.admin.base.values import change_rows
 from config.admin.steps import sample_form
+from config.changes import change_rows
 from config.roles import OPERATE, SEE_RECORDS
 from funnels import tokens, trace
 from funnels.graph import Graph

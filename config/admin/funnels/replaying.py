@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 from config import replay_wording
 from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, page_of, posted
-from config.admin.base.values import change_rows
+from config.changes import change_rows
 from config.ids import as_id
 from config.roles import OPERATE, SEE_RECORDS
 from funnels import replaying, tokens

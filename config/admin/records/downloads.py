@@ -11,7 +11,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
 from config.admin.base.common import allowed
-from config.admin.base.values import as_text
+from config.changes import as_text
 from config.roles import SEE_RECORDS
 from processors import kept_files
 from processors.failures import Invalid

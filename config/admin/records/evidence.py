@@ -7,7 +7,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from config.admin.base.common import Tone, badge, when
-from config.admin.base.values import as_text, change_rows
+from config.changes import as_text, change_rows
 from reliability.evidence.calls import Call
 from reliability.evidence.decisions import Decision
 from reliability.evidence.story import Told

@@ -15,8 +15,9 @@ from django.utils.translation import gettext_lazy as _
 
 from config.admin.base.common import Tone, badge, when
 from config.admin.base.operations import FunnelFilter, OperationsAdmin, key_hashes, short
-from config.admin.base.values import as_json, as_text
+from config.admin.base.values import as_json
 from config.admin.records import downloads, timeline
+from config.changes import as_text
 from funnels import trace
 from funnels.models import Funnel, Packet, Processor, Record
 from reliability.accounting.outcomes import with_outcome

@@ -8,9 +8,9 @@ from django.utils.translation import gettext as _
 
 from config.admin.base.common import badge, when
 from config.admin.base.editor import page_of
-from config.admin.base.values import change_rows
 from config.admin.records import approvals, evidence
 from config.admin.records.packets import packet_badge, packet_tone
+from config.changes import change_rows
 from funnels import trace, trail_queries
 from funnels.models import UNFINISHED, Branch, Packet, Permit, Reason, Record, State
 from processors.gathering import Joining

@@ -8,7 +8,8 @@ from django import forms
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from config.admin.base.values import as_text, as_typed, field_for, like, put
+from config.admin.base.values import as_typed, field_for, like, put
+from config.changes import as_text
 from processors import paths
 from reliability.models import QueueEntry
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from config.admin.base.values import as_text
+from config.changes import as_text
 from config.roles import SEE_RECORDS
 from funnels import samples
 from funnels.models import Funnel

@@ -14,10 +14,10 @@ from django.views.decorators.http import require_POST
 
 from config.admin.base.common import allowed
 from config.admin.base.editor import EditorAdmin, chosen_funnel
-from config.admin.base.values import as_text
 from config.admin.steps import trial_record
 from config.admin.steps.kind_settings import KindSettings
 from config.admin.steps.sample_form import SampleForm, fields_of, postable
+from config.changes import as_text
 from config.ids import as_id
 from config.roles import SEE_RECORDS
 from funnels import samples

@@ -4,10 +4,10 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config import answers, replay_wording
+from config.changes import change_rows
 from config.management import base
 from funnels import tokens
 from funnels.models import Funnel
-from processors.templates import as_text
 from scheduling.actions import replays
 from scheduling.replay import choosing, preview
 from scheduling.replay.figures import Preview
@@ -60,8 +60,8 @@ class Command(base.Command):
             self.say(f"{each.step}. {figures}")
             for example in each.examples[:EXAMPLES_SHOWN]:
                 self.say(f"  {example.key}")
-                for name, (before, after) in example.changes.items():
-                    self.say(f"      {name}: {as_text(before)} → {as_text(after)}")
+                for name, before, after in change_rows(example.changes):
+                    self.say(f"      {name}: {before} → {after}")
         for why, count in replay_wording.left_out(foreseen):
             self.say(_("Left out: %(count)s. %(why)s.") % {"count": count, "why": why})
         if foreseen.tokens:

@@ -5,6 +5,7 @@ from django.core.management.base import CommandParser
 from django.utils.translation import gettext as _
 
 from config import answers
+from config.changes import change_rows
 from config.management import base
 from processors.templates import as_text
 from reliability.accounting import reconciliation
@@ -57,7 +58,7 @@ class Command(base.Command):
 
 
 def _changes(changes: dict[str, list[Any]]) -> list[str]:
-    return [f"{name}: {as_text(before)} → {as_text(after)}" for name, (before, after) in changes.items()]
+    return [f"{name}: {before} → {after}" for name, before, after in change_rows(changes)]
 
 
 def _act(act: answers.Json) -> list[str]:
