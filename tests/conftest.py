@@ -1,6 +1,5 @@
 import gc
 from datetime import UTC, datetime
-from functools import partial
 
 import pytest
 import time_machine
@@ -44,9 +43,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--second-database"):
-        is_wanted = partial(selection.runs_on_each_database, thorough=config.getoption("--thorough"))
-        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-        items[:] = filter(is_wanted, items)
+        chosen = selection.for_a_second_database(items, thorough=config.getoption("--thorough"))
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
     # These are long and mostly wait. At the end of a run they would leave the cores idle.
     items.sort(key=selection.starts_workers, reverse=True)
 

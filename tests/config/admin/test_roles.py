@@ -203,31 +203,32 @@ def out_of_reach(response, address, rank):
     return sorted(name for name, method in names if name in EXPECTED and rank < EXPECTED[name][method])
 
 
-def test_every_route_lets_in_the_right_roles_offers_no_more_and_no_get_writes(addresses, client):
+# The Administrator comes first, since a second database gets the first case, and should see every page.
+each_role = pytest.mark.parametrize("role", ROLES[::-1])
+
+
+@each_role
+def test_every_route_lets_in_the_right_roles_offers_no_more_and_no_get_writes(addresses, client, role):
     assert set(addresses) == set(EXPECTED)
     posted = {"funnels_funnel_operate": {"verb": "pause"}, "funnels_upload": {"verb": "discard"}}
     posted["funnels_replay_change"] = {"verb": "cancel"}
     wrong = []
-    for rank, role in enumerate(ROLES):
-        user = sign_in(client, role)
-        for name, address in addresses.items():
-            for send, least in zip((client.get, client.post), EXPECTED[name], strict=True):
-                if not is_telling(rank, least, send.__name__):
-                    continue
-                response, writes = visit(send, address, posted.get(name))
-                if send == client.get:
-                    wrong += [(role, name, "offers", each) for each in out_of_reach(response, address, rank)]
-                let_in = response.status_code not in (403, 404, 405)
-                may_write = let_in and send == client.post and rank >= OPERATOR
-                shown = [each for each in (TOKEN, HOOK) if each.encode() in response.getvalue()]
-                if (
-                    let_in != (rank >= least)
-                    or (writes and not may_write)
-                    or shown not in ([], [HOOK] * (rank >= BUILDER))
-                ):
-                    wrong.append((role, send.__name__, name, response.status_code, writes, shown))
-            if name == "logout":
-                client.force_login(user)
+    rank = ROLES.index(role)
+    user = sign_in(client, role)
+    for name, address in addresses.items():
+        for send, least in zip((client.get, client.post), EXPECTED[name], strict=True):
+            if not is_telling(rank, least, send.__name__):
+                continue
+            response, writes = visit(send, address, posted.get(name))
+            if send == client.get:
+                wrong += [(role, name, "offers", each) for each in out_of_reach(response, address, rank)]
+            let_in = response.status_code not in (403, 404, 405)
+            may_write = let_in and send == client.post and rank >= OPERATOR
+            shown = [each for each in (TOKEN, HOOK) if each.encode() in response.getvalue()]
+            if let_in != (rank >= least) or (writes and not may_write) or shown not in ([], [HOOK] * (rank >= BUILDER)):
+                wrong.append((role, send.__name__, name, response.status_code, writes, shown))
+        if name == "logout":
+            client.force_login(user)
     assert wrong == []
 
 
@@ -239,19 +240,20 @@ def test_no_route_opens_before_the_second_step(addresses, client, admin):
     assert opened == {"login", "login_code", "language", "logout"}
 
 
-def test_every_action_is_for_the_right_roles(addresses, client, rf, admin):
+@each_role
+def test_every_action_is_for_the_right_roles(addresses, client, rf, admin, role):
     request = rf.get("/")
     request.user = admin
     found = {name: set(actions) for name, each in ADMINS.items() if (actions := each.get_actions(request))}
     assert found == {name: set(actions) for name, actions in ACTIONS.items()}
-    for rank, role in enumerate(ROLES):
-        request.user = sign_in(client, role)
-        for name, actions in ACTIONS.items():
-            assert set(ADMINS[name].get_actions(request)) == {each for each in actions if rank >= actions[each]}
-            for action, least in actions.items():
-                data = {"action": action, "select_across": 1, "_selected_action": 0, "reason": "Why", "post": "yes"}
-                assert visit(client.get, addresses[f"{name}_changelist"], data)[1] == []
-                assert visit(client.post, addresses[f"{name}_changelist"], data)[1] == [] or rank >= least
+    rank = ROLES.index(role)
+    request.user = sign_in(client, role)
+    for name, actions in ACTIONS.items():
+        assert set(ADMINS[name].get_actions(request)) == {each for each in actions if rank >= actions[each]}
+        for action, least in actions.items():
+            data = {"action": action, "select_across": 1, "_selected_action": 0, "reason": "Why", "post": "yes"}
+            assert visit(client.get, addresses[f"{name}_changelist"], data)[1] == []
+            assert visit(client.post, addresses[f"{name}_changelist"], data)[1] == [] or rank >= least
 
 
 def test_migrating_completes_the_groups_and_keeps_additions(transactional_db):
