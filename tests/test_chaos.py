@@ -1,23 +1,22 @@
 """Short chaos runs on one host and on two, and a full disk."""
 
-import io
 import os
 import resource
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from datetime import timedelta
 from urllib.error import HTTPError
 
 import pytest
 import time_machine
-from django.core.management import call_command
 from django.db import connection
 from django.utils import timezone
 
 from tests.chaos.judge import judge
+from tests.chaos.loaded import commands_with, output_of
 from tests.chaos.network import Network, NoNamespaces, ip
 from tests.chaos.postgres import programs
 from tests.chaos.site import Site
@@ -36,16 +35,10 @@ with time_machine.travel(time.time() + 180):
 
 
 def test_the_promises_hold_while_workers_are_killed_and_the_crm_fails(sluice, tmp_path):
-    def command(*arguments):
-        """Its standard output alone: a replay warns if it meets records that are still on their way."""
-        with closing(connection), io.StringIO() as out:
-            call_command(*map(str, arguments), stdout=out)
-            return out.getvalue()
-
     site = Site(tmp_path, database_url(), lease=4)
     site.env = environment(SLUICE_LEASE_SECONDS="4", TMPDIR=str(tmp_path))
     # In this process, which saves seconds.
-    site.command = command
+    site.command = output_of
     storm = Storm(site, seed=1, records=100, strikes=3)
     with storm.receivers():
         storm.run(300, waits_for_parked=False)
@@ -97,7 +90,10 @@ def network():
 def test_the_promises_hold_while_one_of_two_hosts_is_cut_off_from_postgresql(network, tmp_path):
     if not programs():
         pytest.skip("PostgreSQL's server programs are not installed")
-    with staged(tmp_path, "postgresql", lease=4, network=network, seed=1, records=300, strikes=1, harshness=0) as storm:
+    with (
+        staged(tmp_path, "postgresql", lease=4, network=network, seed=1, records=300, strikes=1, harshness=0) as storm,
+        commands_with(storm.site.env) as storm.site.command,
+    ):
         storm.run(300, waits_for_parked=False)
         # An upsert that was cut off waits a minute for the CRM's search. The CRM is calm, so nothing waits longer.
         subprocess.run([sys.executable, "-c", DRAIN_LATER, MANAGE[1]], env=storm.site.env, check=True)
