@@ -10,10 +10,14 @@ RELEASED = Path(__file__).parent.parent / "released"
 MUST_GIVE = "must give"
 
 
-def each_release_with(name):
+def releases_with(name):
     folders = sorted(path.parent for path in RELEASED.glob(f"*/{name}"))
     assert folders, f"no release has {name}"
-    return pytest.mark.parametrize("release", folders, ids=lambda folder: folder.name)
+    return folders
+
+
+def each_release_with(name):
+    return pytest.mark.parametrize("release", releases_with(name), ids=lambda folder: folder.name)
 
 
 def read(path):

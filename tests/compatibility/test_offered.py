@@ -8,7 +8,7 @@ import pytest
 
 from storage import moved
 from tests.compatibility import answers, hashes, surface
-from tests.compatibility.comparing import MUST_GIVE, breaks, each_release_with, read
+from tests.compatibility.comparing import MUST_GIVE, breaks, each_release_with, read, releases_with
 from tests.processes import environment
 
 
@@ -18,16 +18,18 @@ def test_its_commands_routes_settings_kinds_models_and_python_names_are_there(re
     assert breaks(released, surface.describe(modules=released["modules"])) == []
 
 
-@each_release_with("answers.json")
-def test_commands_routes_and_the_funnel_file_answer_as_they_did(release, clock, sluice):
-    found = breaks(read(release / "answers.json"), answers.collect(sluice, clock))
+def broken_since_each_release(name, today):
+    return [line for folder in releases_with(name) for line in breaks(read(folder / name), today, folder.name)]
+
+
+def test_commands_routes_and_the_funnel_file_answer_as_they_did(clock, sluice):
+    found = broken_since_each_release("answers.json", answers.collect(sluice, clock))
     # What a dry run `sends` is the record's own data, and differs with the steps that the record has yet to pass.
     assert [each for each in found if ".steps[].sends." not in each] == []
 
 
-@each_release_with("hashes.json")
-def test_keys_and_hashes_come_out_the_same(release, clock, sluice):
-    assert breaks(read(release / "hashes.json"), hashes.work_out(sluice)) == []
+def test_keys_and_hashes_come_out_the_same(clock, sluice):
+    assert broken_since_each_release("hashes.json", hashes.work_out(sluice)) == []
 
 
 def test_a_moved_module_gives_its_own_names_under_its_released_path():
