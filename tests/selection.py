@@ -14,73 +14,64 @@ ABOUT_MOVING_RECORDS = (
     "tests/scheduling/triggers/",
 )
 
-# These use the database in ways that other tests try on both, so CI runs them once unless it is told `--thorough`.
-ABOUT_SOMETHING_ELSE = (
-    # Outside services and formats.
-    "tests/jobs/",
-    "tests/processors/databases/",
-    "tests/processors/kinds/test_assign",
-    "tests/processors/kinds/test_changing_lists",
-    "tests/processors/kinds/test_crm",
-    "tests/processors/kinds/test_email",
-    "tests/processors/kinds/test_http_",
-    "tests/processors/kinds/test_llm",
-    "tests/processors/kinds/test_mailbox",
-    "tests/processors/kinds/test_prospecting",
-    "tests/processors/kinds/test_python",
-    "tests/processors/kinds/test_report",
-    "tests/processors/kinds/test_sheets",
-    "tests/processors/kinds/test_slack",
-    "tests/processors/kinds/test_telegram",
-    "tests/processors/test_mail_oauth",
-    "tests/test_examples",
-    "tests/test_vendor_examples",
-    # Forms, files and wording. `test_roles` opens every page on both databases.
-    "tests/config/admin/funnels/",
-    "tests/config/admin/home/test_home",
-    "tests/config/admin/people/",
-    "tests/config/admin/reliability/test_adding_up",
-    "tests/config/admin/reliability/test_queue",
-    "tests/config/admin/reliability/test_reconciliation_page",
-    "tests/config/admin/reliability/test_sent_sums",
-    "tests/config/admin/steps/",
-    "tests/config/admin/test_consequences",
-    "tests/config/api/test_api",
-    "tests/config/test_earlier_database",
-    "tests/config/test_funnel_file",
-    "tests/config/web/test_safety",
-    "tests/config/web/test_senders",
-    # Rules of the engine and of accounting, whose statements their neighbours run too.
-    "tests/reliability/accounting/test_accepting",
-    "tests/reliability/accounting/test_destinations",
-    "tests/reliability/evidence/test_acts",
-    "tests/scheduling/engine/gathering/test_reminders",
-    "tests/scheduling/engine/test_branches",
-    "tests/scheduling/engine/test_permission",
-    "tests/scheduling/engine/test_timing",
-    # Long searches and stories, whose shorter neighbours run on both.
-    "tests/reliability/cleanup/test_retention.py::test_under_a_steady_load",
-    "tests/reliability/delivery/test_outages",
-    "tests/reliability/test_alerts",
-    "tests/reliability/two_way/test_echo",
-    "tests/scheduling/replay/test_preview_properties",
-    "tests/scheduling/test_dry_run_properties",
-    "tests/scheduling/triggers/test_calendar",
-    "tests/scheduling/triggers/test_report",
-    "tests/scheduling/triggers/test_schedule_machine",
-    # A restore runs every migration, so only a few run on both.
-    "tests/compatibility/test_in_flight.py::test_a_",
-    "tests/config/test_backup.py::test_kept_files",
-    "tests/config/test_backup.py::test_secrets_move",
-)
-# Exceptions to that: these race for rows, or are quick and run statements that no other test does.
-STILL_ON_BOTH = (
-    "tests/config/admin/funnels/test_canvas",
+# CI gives its first database every test. To end in time, it gives the second only these, unless told `--thorough`.
+ON_EACH_DATABASE = (
+    # Real processes, locks and races.
+    "tests/processors/kinds/test_assign.py::test_simultaneous_leads",
+    "tests/scheduling/workers/",
+    "tests/storage/",
+    "tests/test_chaos",
+    # The promise.
+    "tests/funnels/",
+    "tests/reliability/accounting/test_reconciliation",
+    "tests/reliability/delivery/test_commits",
+    "tests/reliability/delivery/test_rate_limits",
+    "tests/reliability/delivery/test_sends",
+    "tests/reliability/delivery/test_things",
+    "tests/reliability/delivery/test_upserts",
+    "tests/reliability/test_proof",
+    "tests/reliability/test_receivers",
+    "tests/scheduling/engine/gathering/test_await",
+    "tests/scheduling/engine/gathering/test_group",
+    "tests/scheduling/engine/gathering/test_join",
+    "tests/scheduling/engine/test_at_once",
+    "tests/scheduling/engine/test_engine",
+    "tests/scheduling/engine/test_fairness",
+    "tests/scheduling/replay/test_replay_meets",
+    "tests/scheduling/triggers/test_intake",
+    "tests/scheduling/triggers/test_schedules",
+    "tests/scheduling/triggers/test_sync",
+    # What users have stored.
+    "tests/compatibility/test_gathered",
+    "tests/compatibility/test_in_flight.py::test_it_goes_on",
+    "tests/compatibility/test_offered",
+    "tests/compatibility/test_typed_keys",
+    "tests/config/test_backup.py::test_a_",
+    "tests/config/test_backup.py::test_restore_and",
+    "tests/config/test_backup.py::test_writers_go_on",
+    "tests/reliability/cleanup/test_forgetting",
+    "tests/reliability/cleanup/test_space",
+    # Every page, and whatever runs many queries that none of the above does.
+    "tests/config/admin/funnels/test_builder",
     "tests/config/admin/people/test_passwords",
-    "tests/config/admin/steps/test_order_lines",
+    "tests/config/admin/people/test_two_steps",
+    "tests/config/admin/records/test_downloads",
+    "tests/config/admin/reliability/test_contacts",
+    "tests/config/admin/reliability/test_handover",
+    "tests/config/admin/reliability/test_large_days",
+    "tests/config/admin/reliability/test_operations",
     "tests/config/admin/steps/test_row_deletion",
     "tests/config/admin/steps/test_trying",
-    "tests/processors/kinds/test_assign.py::test_simultaneous_leads",
+    "tests/config/admin/test_once",
+    "tests/config/admin/test_roles",
+    "tests/jobs/test_site_form",
+    "tests/processors/databases/test_upsert",
+    "tests/processors/kinds/test_row_sources",
+    "tests/reliability/test_alert_channels",
+    "tests/reliability/two_way/test_overwritten_edits",
+    "tests/scheduling/test_clock",
+    "tests/test_speed_guards",
+    "tests/test_vendor_examples",
 )
 
 
@@ -89,19 +80,16 @@ def for_a_second_database(items, thorough=False):
     chosen, seen = [], set()
     for item in items:
         test = item.nodeid.partition("[")[0]
-        is_a_repeat = test in seen and not thorough and not item.get_closest_marker("skipif")
-        if runs_on_each_database(item, thorough) and not is_a_repeat:
+        is_wanted = thorough or (test.startswith(ON_EACH_DATABASE) and test not in seen)
+        # The first database may be the one that it skips.
+        if item.get_closest_marker("skipif") or (is_wanted and uses_the_database(item)):
             chosen.append(item)
             seen.add(test)
     return chosen
 
 
-def runs_on_each_database(item, thorough=False):
-    # The first database may be the one that it skips.
-    if item.get_closest_marker("skipif"):
-        return True
-    if item.nodeid.startswith(ABOUT_SOMETHING_ELSE) and not (thorough or item.nodeid.startswith(STILL_ON_BOTH)):
-        return False
+def uses_the_database(item):
+    """A browser's test counts only if it starts workers: the pages' queries are tested without one."""
     if starts_workers(item):
         return True
     if "browser" in item.fixturenames:
