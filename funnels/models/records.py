@@ -85,6 +85,9 @@ class Permit(models.IntegerChoices):
     WITHDRAWN = 2, _("Stopped by Cancel")
 
 
+NEEDING_A_PERSON = (Permit.HELD, Permit.WITHDRAWN)
+
+
 class Reason(models.TextChoices):
     """Why a packet is parked."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.cache import cache
 from django.db.models import Count, Q, QuerySet
 
-from funnels.models import DayTotal, Funnel, Packet, Permit, Processor, Record, State
+from funnels.models import NEEDING_A_PERSON, DayTotal, Funnel, Packet, Processor, Record, State
 from reliability.accounting.large_days import AT_ONCE
 from reliability.accounting.outcomes import with_outcome
 from reliability.accounting.reconciliation import OUTCOMES
@@ -21,7 +21,7 @@ KEEP_SECONDS = 60
 def awaiting_approval() -> QuerySet[Packet]:
     # Naming the processors lets the database use its index.
     steps = Processor.objects.present().filter(funnel__archived=False).values("pk")
-    return Packet.objects.filter(processor__in=steps, state=State.WAITING, permit__in=[Permit.HELD, Permit.WITHDRAWN])
+    return Packet.objects.filter(processor__in=steps, state=State.WAITING, permit__in=NEEDING_A_PERSON)
 
 
 def arrivals(funnels: list[Funnel]) -> dict[int, list[int]]:

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from funnels import packets
 from funnels.graph import Graph
-from funnels.models import UNFINISHED, Funnel, Permit, Processor, State
+from funnels.models import NEEDING_A_PERSON, UNFINISHED, Funnel, Permit, Processor, State
 from funnels.packets import Packets
 from reliability import queue
 from reliability.queue import Entries
@@ -30,7 +30,7 @@ class Start:
     def consequences(self) -> Iterator[Consequence]:
         ways = Ways(self.graph)
         steps = self.graph.with_descendants(self.first) if self.whole else self.first
-        stopped = packets.at(steps, State.WAITING).filter(permit__in=[Permit.HELD, Permit.WITHDRAWN])
+        stopped = packets.at(steps, State.WAITING).filter(permit__in=NEEDING_A_PERSON)
         counts = {
             (step_id, permit): count
             for step_id, permit, count in stopped.values_list("processor_id", "permit").annotate(Count("pk"))

@@ -6,7 +6,7 @@ from django.db.models import IntegerField, OuterRef, Subquery, Sum
 from django.utils.translation import gettext as _
 
 from config.admin.base.common import Tone
-from funnels.models import Funnel, Packet, Permit, Run, State, Status
+from funnels.models import NEEDING_A_PERSON, Funnel, Packet, Permit, Run, State, Status
 from reliability.accounting import read_back_problems
 
 # Counting stops past this, so that a poll never walks a million packets.
@@ -27,7 +27,7 @@ def _capped_text(count: int) -> str:
 
 def counts(funnel: Funnel) -> dict[int, dict[str, int]]:
     """By processor's id. Packets that wait for a person are `held`, and are not among `waiting`."""
-    columns = {"held": _Capped(state=State.WAITING, permit__in=[Permit.HELD, Permit.WITHDRAWN])}
+    columns = {"held": _Capped(state=State.WAITING, permit__in=NEEDING_A_PERSON)}
     columns |= {state: _Capped(state=state) for state in State.values}
     columns["waiting"] = _Capped(state=State.WAITING, permit=Permit.RELEASED)
     rows = funnel.processors.present().annotate(**columns).values("pk", *columns)

@@ -18,7 +18,7 @@ from config.admin.base.operations import OperationsAdmin
 from config.admin.records import downloads
 from config.ids import LARGEST_ID, as_id
 from funnels import packets, parcels
-from funnels.models import Packet, Permit, Processor, State
+from funnels.models import NEEDING_A_PERSON, Packet, Permit, Processor, State
 from funnels.packets import Packets
 from processors import kept_files
 from processors.paths import Data
@@ -62,9 +62,7 @@ def address(processor_id: int, permit: int) -> str:
 
 
 def _waiting(processors: Any) -> Packets:
-    return Packet.objects.filter(
-        processor__in=processors, state=State.WAITING, permit__in=[Permit.HELD, Permit.WITHDRAWN]
-    )
+    return Packet.objects.filter(processor__in=processors, state=State.WAITING, permit__in=NEEDING_A_PERSON)
 
 
 def _places(only: Processor | None = None) -> list[dict[str, Any]]:
@@ -91,7 +89,7 @@ def _step_page(pages: OperationsAdmin, request: HttpRequest) -> HttpResponse:
         raise Http404
     places = _places(step)
     usual = places[0]["permit"] if places else Permit.HELD
-    permit = {str(each.value): each for each in (Permit.HELD, Permit.WITHDRAWN)}.get(asked or "", usual)
+    permit = {str(each.value): each for each in NEEDING_A_PERSON}.get(asked or "", usual)
     waiting = _waiting([step]).filter(permit=permit)
     form = DecisionForm(posted(request))
     if form.is_bound:
