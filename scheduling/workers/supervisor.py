@@ -144,7 +144,7 @@ def wait_for_database(stop: threading.Event) -> bool:
 def wait_for_migrations(stop: threading.Event) -> bool:
     """False if `stop` came first. After an upgrade, `serve` may be started later than the workers are."""
     if schema.is_behind():
-        logger.warning("Waiting for the database, which is from an earlier release. Run `migrate` or `serve`.")
+        logger.warning("Waiting for the database to be migrated. `migrate` does that, and so does `serve`.")
         while schema.is_behind():
             if stop.wait(1):
                 return False

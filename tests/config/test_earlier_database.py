@@ -36,7 +36,7 @@ def test_work_waits_until_the_database_has_been_migrated(sluice):
     recorder.record_unapplied(*last)
     with started("work") as workers:
         try:
-            wait_for(lambda: "from an earlier release" in workers.output)
+            wait_for(lambda: "to be migrated" in workers.output)
             assert sluice.table() == []
         finally:
             recorder.record_applied(*last)
