@@ -29,7 +29,6 @@ ON_EACH_DATABASE = (
     "tests/reliability/delivery/test_sends",
     "tests/reliability/delivery/test_things",
     "tests/reliability/delivery/test_upserts",
-    "tests/reliability/test_proof",
     "tests/reliability/test_receivers",
     "tests/scheduling/engine/gathering/test_await",
     "tests/scheduling/engine/gathering/test_group",
