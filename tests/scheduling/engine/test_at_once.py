@@ -22,7 +22,7 @@ from tests.crashes import Killed
 from tests.driver import FORM, LABEL, PING, SAVE, UPLOAD, step
 from tests.test_speed_guards import recording
 
-SEEDS = int(os.environ.get("SLUICE_TEST_EXAMPLES", 8))
+SEEDS = int(os.environ.get("SLUICE_TEST_EXAMPLES", 16))
 COUNTS = ["handled", "failed", "yes", "no", "parked", "tokens", "duplicates"]
 COMPUTING = [
     {"kind": "set", "config": {"fields": {"n": "{{ n | plus: 1 }}", "seen": "{{ meta.key }} {{ meta.revision }}"}}},
