@@ -2,11 +2,10 @@
 
 from playwright.sync_api import expect
 
-from tests.browser.conftest import browser, page  # noqa: F401
 from tests.fakes.bitrix24 import FakeBitrix24
 
 
-def test_a_first_funnel_is_built_by_clicking_and_a_lead_arrives(page, sluice):  # noqa: F811
+def test_a_first_funnel_is_built_by_clicking_and_a_lead_arrives(page, sluice):
     def add(kind, link):
         page.get_by_role("link", name=link).click()
         page.locator(".options strong").get_by_text(kind, exact=True).click()
