@@ -33,21 +33,19 @@ class OnlyMovingRecords(Sluice):
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--second-database",
-        action="store_true",
-        help="leave out the tests that the database makes no difference to, since another run covers them",
-    )
-    parser.addoption("--thorough", action="store_true", help="on the second database, run all that open it")
+    for name, choose in [("first", selection.for_a_first_database), ("second", selection.for_a_second_database)]:
+        explanation = f"run the share of the {name} of two databases, since another run covers the rest"
+        parser.addoption(f"--{name}-database", dest="share", action="store_const", const=choose, help=explanation)
+    parser.addoption("--thorough", action="store_true", help="give both databases every test that opens one")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--second-database"):
-        chosen = selection.for_a_second_database(items, thorough=config.getoption("--thorough"))
+    if choose := config.getoption("share"):
+        chosen = choose(items, thorough=config.getoption("thorough"))
         config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
         items[:] = chosen
-    # These are long and mostly wait. At the end of a run they would leave the cores idle.
-    items.sort(key=selection.starts_workers, reverse=True)
+    # At the end of a run these would leave the cores idle.
+    items.sort(key=selection.waits_much, reverse=True)
 
 
 def pytest_collection_finish():

@@ -1,4 +1,4 @@
-"""Which tests run again on a second database, which start first, and which get whole ticks. None needs a label."""
+"""Which of two databases runs a test, which tests start first, and which get whole ticks. None needs a label."""
 
 # Every fixture that opens the database asks for this one.
 DATABASE_FIXTURE = "django_db_setup"
@@ -14,7 +14,8 @@ ABOUT_MOVING_RECORDS = (
     "tests/scheduling/triggers/",
 )
 
-# CI gives its first database every test. To end in time, it gives the second only these, unless told `--thorough`.
+# CI runs every test. To end in time, it gives most to its first database alone, unless told `--thorough`.
+# Of the tests in these two lists, the second database gets the first case.
 ON_EACH_DATABASE = (
     # Real processes, locks and races.
     "tests/processors/kinds/test_assign.py::test_simultaneous_leads",
@@ -41,8 +42,6 @@ ON_EACH_DATABASE = (
     "tests/scheduling/triggers/test_schedules",
     "tests/scheduling/triggers/test_sync",
     # What users have stored.
-    "tests/compatibility/test_gathered",
-    "tests/compatibility/test_in_flight.py::test_it_goes_on",
     "tests/compatibility/test_offered",
     "tests/compatibility/test_typed_keys",
     "tests/config/test_backup.py::test_a_",
@@ -50,28 +49,50 @@ ON_EACH_DATABASE = (
     "tests/config/test_backup.py::test_writers_go_on",
     "tests/reliability/cleanup/test_forgetting",
     "tests/reliability/cleanup/test_space",
-    # Every page, and whatever runs many queries that none of the above does.
-    "tests/config/admin/funnels/test_builder",
-    "tests/config/admin/people/test_passwords",
-    "tests/config/admin/people/test_two_steps",
+    # Whatever runs many queries that none of the above does.
     "tests/config/admin/records/test_downloads",
-    "tests/config/admin/reliability/test_contacts",
-    "tests/config/admin/reliability/test_handover",
     "tests/config/admin/reliability/test_large_days",
-    "tests/config/admin/reliability/test_operations",
-    "tests/config/admin/steps/test_row_deletion",
-    "tests/config/admin/steps/test_trying",
     "tests/config/admin/test_once",
-    "tests/config/admin/test_roles",
-    "tests/jobs/test_site_form",
     "tests/processors/databases/test_upsert",
     "tests/processors/kinds/test_row_sources",
     "tests/reliability/test_alert_channels",
     "tests/reliability/two_way/test_overwritten_edits",
     "tests/scheduling/test_clock",
     "tests/test_speed_guards",
+)
+# The first database is spared what the second runs of these.
+ONCE_IS_ENOUGH = (
+    # Long stories. The first database still opens each release's data in their other cases.
+    "tests/compatibility/test_gathered",
+    "tests/compatibility/test_in_flight.py::test_it_goes_on",
+    "tests/compatibility/test_typed_keys.py::test_they_are_sealed",
+    # It uses both databases by itself.
+    "tests/config/test_backup.py::test_a_trip",
+    # Every page, and whole jobs.
+    "tests/config/admin/funnels/test_builder",
+    "tests/config/admin/people/test_passwords",
+    "tests/config/admin/people/test_two_steps",
+    "tests/config/admin/reliability/test_contacts",
+    "tests/config/admin/reliability/test_handover",
+    "tests/config/admin/reliability/test_operations",
+    "tests/config/admin/steps/test_row_deletion",
+    "tests/config/admin/steps/test_trying",
+    "tests/config/admin/test_roles",
+    "tests/jobs/test_site_form",
     "tests/test_vendor_examples",
 )
+
+
+def for_a_first_database(items, thorough=False):
+    """Every test that is left out here runs on the second."""
+    if thorough:
+        return list(items)
+    left_out = {
+        item.nodeid
+        for item in for_a_second_database(items)
+        if item.nodeid.startswith(ONCE_IS_ENOUGH) and not may_be_skipped(item)
+    }
+    return [item for item in items if item.nodeid not in left_out]
 
 
 def for_a_second_database(items, thorough=False):
@@ -79,12 +100,16 @@ def for_a_second_database(items, thorough=False):
     chosen, seen = [], set()
     for item in items:
         test = item.nodeid.partition("[")[0]
-        is_wanted = thorough or (test.startswith(ON_EACH_DATABASE) and test not in seen)
-        # The first database may be the one that it skips.
-        if item.get_closest_marker("skipif") or (is_wanted and uses_the_database(item)):
+        is_wanted = thorough or (test.startswith(ON_EACH_DATABASE + ONCE_IS_ENOUGH) and test not in seen)
+        if may_be_skipped(item) or (is_wanted and uses_the_database(item)):
             chosen.append(item)
             seen.add(test)
     return chosen
+
+
+def may_be_skipped(item):
+    """Either database may be the one that it skips, so both get it."""
+    return bool(item.get_closest_marker("skipif"))
 
 
 def uses_the_database(item):
@@ -99,6 +124,10 @@ def uses_the_database(item):
 def starts_workers(item):
     """Judged by its file, which has imported one of the two ways to start them from `tests.processes`."""
     return hasattr(item.module, "started") or hasattr(item.module, "serving")
+
+
+def waits_much(item):
+    return starts_workers(item) or "browser" in item.fixturenames
 
 
 def needs_whole_ticks(item):
