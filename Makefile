@@ -26,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
 
-check-install: .venv/.runtime
+check-install: | $(BIN)/python
 	$(BIN)/python -m tools.check_install $(ARGS)
 
 $(BIN)/python:

@@ -24,6 +24,8 @@ hypothesis_settings.load_profile("seeded")
 # Hypothesis also draws on the literals of whatever source is loaded, so any edit would change every seeded example.
 providers._get_local_constants = providers.Constants
 TransactionTestCase._fixture_teardown = cleaning.empty
+# A connection that stays open keeps its compiled statements, which saves a seventh of a short test.
+TransactionTestCase._should_reload_connections = lambda case: False
 restoring._migrate = empty_tables.migrate_or_repeat
 
 

@@ -29,6 +29,8 @@ if DATABASES["default"]["ENGINE"] == "storage.sqlite":
     # A file, because threads and worker processes share it.
     DATABASES["default"]["TEST"] = {"NAME": os.path.join(_home, "test.sqlite3")}
     DATABASES["default"]["OPTIONS"]["init_command"] += ";PRAGMA synchronous=OFF"
+    # Room for the statements that most tests have in common.
+    DATABASES["default"]["OPTIONS"]["cached_statements"] = 2000
 # Otherwise each test's client lists every static file first. A real `serve` does not use these settings.
 WHITENOISE_AUTOREFRESH = True
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher", "django.contrib.auth.hashers.PBKDF2PasswordHasher"]
