@@ -43,7 +43,15 @@ class Thing:
             line for line in others if any(line.rank == each or identity.is_newer(line.rank, each) for each in ranks)
         ]
 
-    def is_unsettled(self, line: IdempotencyKey) -> bool:
+    def must_wait_for(self, newer: Sequence[IdempotencyKey], payload: Data) -> bool:
+        """Whether an older revision is held up by a newer write that may or may not have happened."""
+        if any(self._is_unsettled(line) for line in newer):
+            return True
+        # A later write does not say which other fields the one in doubt has, so none can be added beneath it.
+        settled = [line for line in newer if line.state not in IN_DOUBT]
+        return len(settled) < len(newer) and self.own not in newer and self.beneath(settled, payload) is not None
+
+    def _is_unsettled(self, line: IdempotencyKey) -> bool:
         """Its write may or may not have happened, and no later write has made that beside the point."""
         return line.state in IN_DOUBT and not any(each.state == State.DONE for each in self.newer_than(line.rank))
 
@@ -54,7 +62,9 @@ class Thing:
         protected = {name for line in newer for name in line.sent}
         if payload.keys() <= protected:
             return None
-        latest = {name: value for line in self.lines for name, value in (line.sent or {}).items()}
+        # A line in doubt has the turn of its last try, but the payload of an earlier write.
+        settled = [line for line in self.lines if line.state not in IN_DOUBT]
+        latest = {name: value for line in settled for name, value in (line.sent or {}).items()}
         return payload | {name: value for name, value in latest.items() if name in protected}
 
     def has(self, payload: Data) -> bool:

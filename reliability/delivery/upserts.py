@@ -150,7 +150,7 @@ class UpsertDelivery(ledger.Delivery):
             if thing.is_unchanged_by_replay(self.made[parcel.id], parcel.replay.id) and not _is_astray(own):
                 return self._unchanged(parcel, thing, lines, own.sent)
         newer = thing.newer_than(rank)
-        if any(thing.is_unsettled(line) for line in newer):
+        if thing.must_wait_for(newer, self.made[parcel.id]):
             # It must not overwrite the newer, nor count as delivered while the receiver may have neither.
             self.behind[parcel.id] = parcel
             problem = _("Not tried: a newer revision may have arrived, and has to be settled first.")
@@ -214,22 +214,28 @@ class UpsertDelivery(ledger.Delivery):
                 line.state = KeyState.UNKNOWN
             else:
                 # Nothing was written, so an older revision may still go.
+                is_gone = line.sent is None
                 vars(line).update(before[parcel.id])
+                if is_gone:
+                    line.sent = None
             results[parcel.id] = answer
         self.record((lines[parcel.id] for parcel in members), members)
         return results
 
     def _begin(self, parcel: Parcel, lines: ThingLines) -> dict[str, Any]:
         """Returns what the line gets back if nothing is written."""
-        thing, line = self._thing(parcel, lines), lines[parcel.id]
-        lines.changed += thing.disown_dropped_fields(self.payloads[parcel.id])
+        thing, line, payload = self._thing(parcel, lines), lines[parcel.id], self.payloads[parcel.id]
+        lines.changed += thing.disown_dropped_fields(payload)
         before = {name: getattr(line, name) for name in _BEGUN_WITH}
         # Retention and `forget` find a line by its record, also one under which nothing was written.
         before["record_id"] = line.record_id or parcel.record_id
         thing.share_knowledge()
+        before["sent"] = line.sent
+        # Or a second try would disown the dropped fields again, also for lines that wrote them after this one.
+        line.sent = line.sent and {name: value for name, value in line.sent.items() if name in payload}
         self.mark_begun(parcel, line)
         line.rank, line.part, line.turn = parcel.item.rank, parcel.part, thing.last_turn + 1
-        line.late_content = content_of(self.payloads[parcel.id])
+        line.late_content = content_of(payload)
         return before
 
     def _doubt_create(self, line: IdempotencyKey, writes: int) -> None:

@@ -77,6 +77,92 @@ def test_an_older_revision_adds_its_own_fields_and_overwrites_none_of_a_newer(sl
     assert (held, writes(crm)) == ({"1": ("paid", "123"), "2": ("paid", None)}, ["POST", "POST", "PATCH"])
 
 
+@pytest.mark.parametrize("status", [500, 504])
+def test_an_older_revision_that_is_tried_again_does_not_bring_back_what_its_step_wrote_before(
+    sluice, crm, later, status
+):
+    sluice.load(FORM, step(DEAL, delay="1h"), crm=crm)
+    second_funnel(sluice, crm)
+    sluice.post({"id": 1, "stage": "new"})
+    later(), later(hours=1)
+    sluice.post({"id": 1, "stage": "called", "phone": "123"})
+    sluice.post({"id": 1, "stage": "paid"}, SHOP)
+    later()
+    crm.fail(status)
+    later(hours=1)
+    crm.recover()
+    later(minutes=5)
+    assert (the_deal(crm), sluice.queue()) == ({"stage": "paid", "phone": "123"}, [])
+
+
+@pytest.mark.parametrize("wrote_before", [False, True])
+@pytest.mark.parametrize("own_fields", [{}, {"phone": "123"}])
+def test_an_older_revision_keeps_its_own_fields_behind_a_write_in_doubt_and_a_later_one(
+    sluice, crm, later, wrote_before, own_fields
+):
+    calls = "the-calls-token-0123456789"
+    sluice.load(FORM, step(DEAL, mode="manual"), crm=crm)
+    second_funnel(sluice, crm)
+    sluice.load(step(FORM, {"token": calls}), DEAL, crm=crm, slug="calls")
+    sluice.post({"id": 1, "stage": "new", **dict.fromkeys(own_fields, "old")}, calls if wrote_before else SHOP)
+    later()
+    sluice.post({"id": 1, "stage": "seen", **own_fields})
+    sluice.post({"id": 1, "stage": "called"}, calls)
+    crm.fail(504)
+    later()
+    crm.recover()
+    # So that its write stays in doubt while the others go on.
+    sluice.command("pause_funnel", "calls")
+    sluice.post({"id": 1, "stage": "paid"}, SHOP)
+    later(minutes=5)
+    sluice.command("packets", "approve", "leads", "--processor", "deal")
+    later()
+    assert sluice.packets("deal") == {"parked" if own_fields else "done": 1}
+
+    sluice.command("resume_funnel", "calls")
+    later(), later(minutes=5)
+    assert (the_deal(crm), sluice.queue(), sluice.queue("calls")) == ({"stage": "paid", **own_fields}, [], [])
+
+
+@pytest.mark.parametrize("how", ["504", "kill"])
+def test_a_write_that_is_tried_again_leaves_another_steps_fields_protected(sluice, crm, later, how):
+    late = "the-late-token-0123456789"
+    sluice.load(FORM, DEAL, crm=crm)
+    second_funnel(sluice, crm)
+    sluice.load(step(FORM, {"token": late}), step(DEAL, delay="1h"), crm=crm, slug="late")
+    sluice.post({"id": 1, "phone": "first"})
+    later()
+    sluice.post({"id": 1, "phone": "second"}, late)
+    sluice.post({"id": 1, "phone": "third"}, SHOP)
+    later()
+    crm.fail(504)
+    sluice.post({"id": 1, "stage": "paid"})
+    with crashing("after the call") if how == "kill" else nullcontext():
+        later()
+    crm.recover()
+    later(minutes=5), later(minutes=5)
+    later(hours=1)
+    assert the_deal(crm) == {"phone": "third", "stage": "paid"}
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_after_a_refused_write_the_ledger_knows_what_the_receiver_still_holds(sluice, crm, later, is_deleted):
+    first = {"id": 1, "stage": "new", "phone": "123"}
+    sluice.load(FORM, DEAL, crm=crm)
+    sluice.post(first)
+    later()
+    if is_deleted:
+        crm.deals.clear()
+    crm.before = lambda call: None if is_deleted and call.method == "PATCH" else Answer(422)
+    sluice.post({"id": 1, "stage": "paid"})
+    later(minutes=20)
+    crm.recover()
+    crm.calls.clear()
+    sluice.post(first)
+    later(minutes=20)
+    assert (the_deal(crm), writes(crm)) == ({"stage": "new", "phone": "123"}, ["POST"] if is_deleted else [])
+
+
 @pytest.mark.parametrize(("last", "winner"), [(4, "site"), (6, "shop"), (None, "shop")])
 def test_versions_order_the_revisions_of_different_funnels(sluice, crm, last, winner):
     sluice.load(step(FORM, {"version": "{{ v }}"}), DEAL, crm=crm)
