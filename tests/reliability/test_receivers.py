@@ -28,6 +28,7 @@ STORIES = {
         {*SENDERS, *TROUBLE, "files"},
         ["late PATCH deals", "late POST deals", "hidden from a search", "crashes"],
     ),
+    # Some later seeds meet the limit on mixing versions that docs/duplicates.md states. Search WITHOUT "versions".
     "one crm": (
         Leads,
         {*SENDERS, *TROUBLE, "two funnels", "two branches", "overlaps"},
