@@ -68,6 +68,13 @@ ONCE_IS_ENOUGH = (
     "tests/compatibility/test_typed_keys.py::test_they_are_sealed",
     # It uses both databases by itself.
     "tests/config/test_backup.py::test_a_trip",
+    # The wheel's check serves the demo on SQLite.
+    "tests/scheduling/workers/test_processes.py::test_the_demo",
+    # These are about processes, whatever database they use.
+    "tests/scheduling/workers/test_memory",
+    "tests/scheduling/workers/test_supervisor.py::test_a_stopping_server",
+    "tests/scheduling/workers/test_supervisor.py::test_the_supervisors_end",
+    "tests/scheduling/workers/test_supervisor.py::test_work_goes_on",
     # Every page, and whole jobs.
     "tests/config/admin/funnels/test_builder",
     "tests/config/admin/people/test_passwords",
