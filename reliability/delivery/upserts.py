@@ -216,6 +216,7 @@ class UpsertDelivery(ledger.Delivery):
                 # Nothing was written, so an older revision may still go.
                 is_gone = line.sent is None
                 vars(line).update(before[parcel.id])
+                # If the call found the record deleted, what was sent before is no longer there.
                 if is_gone:
                     line.sent = None
             results[parcel.id] = answer
